@@ -1,0 +1,1 @@
+"""AVSBench, your own folders and composed clips, all to one `datasets` schema."""

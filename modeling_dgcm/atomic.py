@@ -1,0 +1,19 @@
+"""Writing so that a kill or a full disk never leaves something that looks finished."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+@contextmanager
+def staged(destination: Path) -> Iterator[Path]:
+    """Yield a hidden path beside `destination`, and rename it into place if the block succeeds.
+
+    The caller makes a file or a folder there. A file replaces an old file; a folder needs a free or empty place.
+    """
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=destination.parent) as scratch:
+        path = Path(scratch) / destination.name
+        yield path
+        path.replace(destination)
