@@ -1,0 +1,59 @@
+"""The Depth-Aware Dynamic Modulator (equations 1-6): smooth image features plus sharp depth features."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+def aggregate(maps: Tensor, kernels: Tensor, window: int) -> Tensor:
+    """Each cell's weighted sum over its window (equations 2-4): [N, C, h, w] by [N, window ** 2, h, w].
+
+    Shifted sums give what `unfold` would, without a copy of the maps for each place in the window.
+    """
+    height, width = maps.shape[-2:]
+    margin = window // 2
+    padded = F.pad(maps, [margin] * 4, mode="reflect" if margin < min(height, width) else "replicate")
+    total = torch.zeros_like(maps)
+    for index, weight in enumerate(kernels.to(maps.dtype).split(1, dim=1)):
+        row, column = divmod(index, window)
+        total.addcmul_(padded[..., row : row + height, column : column + width], weight)
+    return total
+
+
+class FrequencyBranch(nn.Module):
+    """Gives one modality's low-pass features F' and its channel attention A."""
+
+    def __init__(self, channels: int, window: int) -> None:
+        super().__init__()
+        self.window = window
+        self.compress = nn.Conv2d(channels, channels, 1)
+        self.kernels = nn.Conv2d(channels, window**2, 3, padding=1)
+        squeezed = max(channels // 16, 8)
+        self.attention = nn.Sequential(nn.Linear(channels, squeezed), nn.GELU(), nn.Linear(squeezed, channels))
+
+    def start(self) -> None:
+        # From the identity, F - F' is a true high-pass.
+        nn.init.dirac_(self.compress.weight)
+        nn.init.normal_(self.kernels.weight, std=1e-3)
+
+    def forward(self, maps: Tensor) -> tuple[Tensor, Tensor]:
+        compressed = self.compress(maps)
+        low_pass = aggregate(compressed, self.kernels(compressed).float().softmax(1), self.window)
+        return low_pass, self.attention(maps.mean((2, 3))).sigmoid()[..., None, None]
+
+
+class DepthAwareModulator(nn.Module):
+    """Fuses one stage's image and depth maps, both [N, C, h, w], into one of that shape."""
+
+    def __init__(self, channels: int, low_window: int, high_window: int) -> None:
+        super().__init__()
+        self.low = FrequencyBranch(channels, low_window)
+        self.high = FrequencyBranch(channels, high_window)
+        self.fuse = nn.Conv2d(channels, channels, 3, padding=1)
+
+    def forward(self, visual: Tensor, depth: Tensor) -> Tensor:
+        smooth_visual, visual_attention = self.low(visual)
+        smooth_depth, depth_attention = self.high(depth)
+        high = torch.addcmul(depth, depth - smooth_depth, depth_attention)
+        low = torch.addcmul(visual, smooth_visual, visual_attention)
+        return self.fuse(high + low)

@@ -1,0 +1,47 @@
+"""Small pieces that several parts of the model share.
+
+Shapes, here and throughout: N frames, C channels, H x W input pixels, h x w cells of a feature map, Q queries,
+K labels.
+"""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+def resize(maps: Tensor, size: tuple[int, ...]) -> Tensor:
+    """Bilinear resize of [N, C, h, w]."""
+    return F.interpolate(maps, size=tuple(size), mode="bilinear", align_corners=False)
+
+
+def to_tokens(maps: Tensor) -> Tensor:
+    """[N, C, h, w] to [N, h * w, C]; free for channels-last maps."""
+    return maps.flatten(2).transpose(1, 2)
+
+
+def to_maps(tokens: Tensor, size: tuple[int, ...]) -> Tensor:
+    """[N, h * w, C] to channels-last [N, C, h, w]."""
+    return tokens.unflatten(1, tuple(size)).permute(0, 3, 1, 2)
+
+
+def mlp(*sizes: int) -> nn.Sequential:
+    """Linear layers through `sizes`, with ReLU between them."""
+    layers: list[nn.Module] = []
+    for index in range(len(sizes) - 1):
+        layers += [nn.Linear(sizes[index], sizes[index + 1]), nn.ReLU(inplace=True)]
+    return nn.Sequential(*layers[:-1])
+
+
+def sine_positions(maps: Tensor) -> Tensor:
+    """DETR's position code [h * w, C] for maps [N, C, h, w]: rows in one half of the channels, columns in the other."""
+    _, channels, height, width = maps.shape
+    periods = 10000 ** (torch.arange(channels // 4, device=maps.device) * 4 / channels)
+
+    def code(length: int) -> Tensor:
+        angles = torch.arange(1, length + 1, device=maps.device)[:, None] * (2 * math.pi / length) / periods
+        return torch.stack([angles.sin(), angles.cos()], -1).flatten(1).to(maps.dtype)
+
+    rows, columns = code(height)[:, None].expand(-1, width, -1), code(width)[None].expand(height, -1, -1)
+    return torch.cat([rows, columns], -1).flatten(0, 1)

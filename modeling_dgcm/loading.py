@@ -1,0 +1,30 @@
+"""Opening a checkpoint for the command line, the demo and the scripts."""
+
+from pathlib import Path
+
+from transformers import PreTrainedConfig
+
+from .errors import InputError
+from .inference import pick_device
+from .modeling_dgcm import DGCMModel
+from .pretrained import fetching, load_whole
+from .processing_dgcm import DGCMProcessor
+from .starter import starter_checkpoint
+
+__all__ = ["load_checkpoint", "pick_device"]
+
+
+def load_checkpoint(name: str | Path | None = None, device: str | None = None) -> tuple[DGCMModel, DGCMProcessor]:
+    """A folder or Hub id, by default the starter, on the given or the best device. None of its own code is run."""
+    target = pick_device(device)
+    name = str(starter_checkpoint() if name is None else name)
+    advice = "Give a checkpoint's folder, or a Hub id while online."
+    if not Path(name).is_dir() and (name.startswith((".", "/", "~")) or name.count("/") > 1 or Path(name).exists()):
+        raise InputError(f"Cannot load the model {name}: there is no such folder. {advice}")
+    with fetching(f"the model {name}", advice):
+        if PreTrainedConfig.get_config_dict(name)[0].get("model_type") != "dgcm":
+            raise InputError(f"{name} is not a DGCM-AVS checkpoint: it has no config.json of model type 'dgcm'.")
+        model = load_whole(DGCMModel, name, use_safetensors=True)
+        processor = DGCMProcessor.from_pretrained(name, trust_remote_code=False)
+    processor.depth_device = target
+    return model.to(target), processor

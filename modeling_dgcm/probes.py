@@ -1,0 +1,160 @@
+"""Dense and audio-class heads for a model trained on little data, and the loss that goes with them.
+
+A query decoder that must discover its own classes needs days. With `probe_size`, query k always stands for label k.
+Its mask starts from a probe that finds label k in view, sounding or not, and its class score from a probe that hears
+label k. The decoder corrects both, knowing the picture and the sound together.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from .configuration_dgcm import DGCMConfig
+from .image_processing_dgcm import UNLABELLED
+from .layers import resize, to_maps, to_tokens
+from .query_decoder import Prediction
+
+NEVER = -1e4  # A logit that is finite in every dtype.
+
+
+class SightProbe(nn.Module):
+    """Backbone patches to label logits, with 2 x 2 cells a patch."""
+
+    def __init__(self, in_channels: int, width: int, num_labels: int) -> None:
+        super().__init__()
+        self.embed = nn.Linear(in_channels, width)
+        self.neighbours = nn.Conv2d(width, width, 3, padding=1, groups=width)
+        self.mix = nn.Linear(2 * width, width)
+        self.labels = nn.Linear(width, 4 * num_labels)
+
+    def forward(self, features: list[Tensor]) -> Tensor:
+        size = features[-1].shape[-2:]
+        patches = torch.cat([to_tokens(maps) for maps in features], -1)
+        if self.training:
+            patches = patches * F.dropout(torch.ones_like(patches[:, :1]), 0.1)
+        hidden = F.gelu(self.embed(patches))
+        # Patches that look alike mostly belong to one object, and pooling them keeps its label whole.
+        looks = F.normalize(to_tokens(features[-1]), dim=-1)
+        alike = (looks @ looks.mT * 8).softmax(-1) @ hidden
+        local = hidden + to_tokens(self.neighbours(to_maps(hidden, size)))
+        return F.pixel_shuffle(to_maps(self.labels(F.gelu(self.mix(torch.cat([local, alike], -1)))), size), 2)
+
+
+class HearingProbe(nn.Module):
+    """An audio encoder's vector to a narrower one, and to a logit for each label's sound."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, in_features: int, width: int, num_labels: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(in_features))
+        self.register_buffer("deviation", torch.ones(in_features))
+        self.embed = nn.Sequential(nn.Dropout(0.3), nn.Linear(in_features, width), nn.GELU())
+        self.labels = nn.Linear(width, num_labels)
+
+    def forward(self, embeddings: Tensor) -> tuple[Tensor, Tensor]:
+        hidden = self.embed((embeddings - self.mean) / self.deviation)
+        return hidden, self.labels(hidden)
+
+
+class Probes(nn.Module):
+    def __init__(self, config: DGCMConfig, visual_channels: int, audio_size: int) -> None:
+        super().__init__()
+        self.sight = SightProbe(visual_channels, config.probe_size, config.num_labels)
+        self.hearing = HearingProbe(audio_size, config.probe_size, config.num_labels)
+        self.to_queries = nn.Linear(4, config.hidden_size)
+
+    def hints(self, seen: Tensor, heard: Tensor) -> dict[str, Tensor]:
+        """For each query: how surely and widely its label is seen, how surely it is heard, and where to look."""
+        shares = seen.detach().softmax(1)
+        facts = [shares.amax((2, 3)), shares.mean((2, 3)).sqrt(), heard.sigmoid(), heard / 8]
+        return {"evidence": self.to_queries(torch.stack(facts, -1).detach()), "regions": shares - 0.25}
+
+
+def against_the_rest(logits: Tensor) -> Tensor:
+    """For each label along dimension 1, the logit whose sigmoid is its softmax."""
+    log_shares = logits.float().log_softmax(1)
+    return log_shares - (1 + 1e-6 - log_shares.exp()).log()
+
+
+def corrected(correction: Prediction, seen: Tensor, heard: Tensor) -> tuple[Tensor, Tensor]:
+    """The probes' logits [N, K, h, w] and [N, K] plus the decoder's corrections."""
+    return correction.masks + resize(seen, correction.masks.shape[-2:]), correction.classes[..., 0] + heard
+
+
+def as_queries(seen: Tensor, sounding: Tensor) -> Prediction:
+    """Mask2Former's form, in which a label wins a pixel where it is both in view and sounding.
+
+    The background's query scores one half everywhere. The sounding logit is steepened, so that doubt about a sound
+    does not eat into the object's outline.
+    """
+    count, labels = sounding.shape
+    background = torch.arange(labels, device=seen.device) == 0
+    own = (4 * sounding.float()).masked_fill(background, -NEVER)
+    classes = torch.where(torch.eye(labels, device=seen.device) > 0, own[..., None], NEVER)
+    masks = against_the_rest(seen).masked_fill(background[:, None, None], 0)
+    return Prediction(torch.cat([classes, own.new_zeros(count, labels, 1)], -1), masks)
+
+
+def sounding_as_labels(mask_labels: list[Tensor], class_labels: list[Tensor], num_labels: int) -> tuple[Tensor, Tensor]:
+    """Label maps [N, H, W] and heard labels [N, K] from the usual targets, which show only what sounds."""
+    maps = mask_labels[0].new_full((len(mask_labels), *mask_labels[0].shape[1:]), UNLABELLED, dtype=torch.long)
+    heard = maps.new_zeros(len(maps), num_labels, dtype=torch.float32)
+    for frame, (masks, labels) in enumerate(zip(mask_labels, class_labels, strict=True)):
+        heard[frame, labels] = 1
+        for mask, label in zip(masks, labels, strict=True):
+            maps[frame].masked_fill_(mask > 0.5, label)
+    return maps, heard
+
+
+def hidden_labels(heard: Tensor) -> Tensor:
+    """[N, K]: the labels that may be in view although a mask of what sounds calls them background."""
+    return (heard == 0) & (torch.arange(heard.shape[1], device=heard.device) > 0)
+
+
+def sight_loss(seen: Tensor, visible: Tensor, hidden: Tensor) -> Tensor:
+    """Cross-entropy of logits [N, K, h, w] with label maps [N, H, W], summed over frames.
+
+    `hidden` [N, K] marks labels that a frame's map would not show: where it says background, they are right too.
+    """
+    visible = F.interpolate(visible[:, None].float(), seen.shape[-2:], mode="nearest-exact").long()
+    log_shares = seen.float().log_softmax(1)
+    known = visible != UNLABELLED
+    right = log_shares.gather(1, visible * known)
+    if hidden.any():
+        unseen = log_shares.masked_fill(~hidden[..., None, None], NEVER).logsumexp(1, keepdim=True)
+        right = torch.where(visible == 0, torch.logaddexp(right, unseen), right)
+    return -(right * known).mean((1, 2, 3)).sum()
+
+
+def hearing_loss(logits: Tensor, heard: Tensor, weights: Tensor | None = None) -> Tensor:
+    """Binary cross-entropy of [N, K], summed over frames and over labels other than the background."""
+    return F.binary_cross_entropy_with_logits(logits.float(), heard, weights, reduction="none")[:, 1:].sum()
+
+
+def probe_losses(
+    config: DGCMConfig,
+    probed: tuple[Tensor, Tensor],
+    final: tuple[Tensor, Tensor],
+    mask_labels: list[Tensor],
+    class_labels: list[Tensor],
+    visible: Tensor | None,
+    heard: Tensor | None,
+    num_frames: float,
+) -> dict[str, Tensor]:
+    """The loss of the probes alone and with the decoder's corrections; each pair is (seen, heard) logits."""
+    if visible is None or heard is None:
+        visible, heard = sounding_as_labels(mask_labels, class_labels, config.num_labels)
+        hidden = hidden_labels(heard)
+    else:
+        hidden = torch.zeros_like(heard, dtype=torch.bool)
+    # A query's verdict matters only as far as it has a mask, so it learns the odds of what is in view.
+    in_view = final[0].detach().float().softmax(1).amax((2, 3))
+    terms = {
+        "sight": config.mask_weight * sight_loss(probed[0], visible, hidden),
+        "hearing": config.class_weight * hearing_loss(probed[1], heard) / 8,
+        "mask": config.mask_weight * sight_loss(final[0], visible, hidden),
+        "class": config.class_weight * hearing_loss(final[1], heard, in_view) / 8,
+    }
+    return {name: value / num_frames for name, value in terms.items()}

@@ -1,0 +1,60 @@
+"""The starter checkpoint and the example video. Their terms lie beside them."""
+
+import hashlib
+import shutil
+from pathlib import Path
+
+from huggingface_hub import cached_assets_path
+from safetensors.torch import load_file, save_file
+
+from ..atomic import staged
+from ..configuration_dgcm import DGCMConfig
+from ..modeling_dgcm import DGCMModel
+from ..pretrained import load_audio_encoder, load_backbone
+from ..processing_dgcm import DGCMProcessor
+
+SHIPPED = Path(__file__).parent / "checkpoint"
+EXAMPLE_VIDEO = Path(__file__).parent / "example" / "example.mp4"
+VISUAL_ENCODER, AUDIO_ENCODER = "facebook/dinov2-small", "openai/whisper-tiny"
+TRAINED = "trained.safetensors"
+
+
+def starter_checkpoint() -> str:
+    """An ordinary checkpoint folder. The first call joins the shipped weights with their encoders from the Hub."""
+    digest = hashlib.sha256()
+    # The folder carries the model's code, so it is made again when either changes.
+    for file in sorted([*SHIPPED.iterdir(), *SHIPPED.parents[1].glob("*.py")]):
+        digest.update(file.read_bytes())
+    folder = cached_assets_path("dgcm-avs", "starter", "checkpoints") / digest.hexdigest()[:16]
+    if not folder.is_dir():
+        try:
+            with staged(folder) as scratch:
+                _join(scratch)
+        except OSError:
+            if not folder.is_dir():  # or else another process finished first
+                raise
+    return str(folder)
+
+
+def _join(folder: Path) -> None:
+    model = DGCMModel(DGCMConfig.from_pretrained(SHIPPED))
+    state = load_file(SHIPPED / TRAINED)
+    backbone = load_backbone(VISUAL_ENCODER)[1]
+    for name in ("visual_encoder", "depth_encoder"):
+        if getattr(model, name) is not None:
+            state |= {f"{name}.backbone.{key}": value for key, value in backbone.items()}
+    state |= {f"audio_encoder.{key}": value for key, value in load_audio_encoder(AUDIO_ENCODER)[1].items()}
+    model.load_state_dict(state)
+    model.save_pretrained(folder)
+    DGCMProcessor.from_pretrained(SHIPPED, trust_remote_code=False).save_pretrained(folder)
+    for document in SHIPPED.glob("*.md"):
+        shutil.copyfile(document, folder / document.name)
+
+
+def ship(checkpoint: Path, folder: Path = SHIPPED) -> None:
+    """Write a trained starter as the package ships it: settings, and all but the encoders in float16."""
+    state = DGCMModel.from_pretrained(checkpoint).state_dict()
+    trained = {key: value for key, value in state.items() if ".backbone." not in key and "audio_encoder." not in key}
+    save_file({key: value.half().contiguous() for key, value in trained.items()}, folder / TRAINED)
+    for name in ("config.json", "processor_config.json"):
+        shutil.copyfile(checkpoint / name, folder / name)
