@@ -1,0 +1,127 @@
+"""Batches as a pure function of the seed and the step, so that a run resumes exactly, on any number of devices."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from PIL import Image
+from transformers import BatchFeature
+
+from datasets_scripts.schema import SAMPLING_RATE, UNLABELLED, Clip
+from datasets_scripts.store import ClipDataset
+
+from ..processing_dgcm import DGCMProcessor
+from .augment import Geometry, jitter_color
+from .recipe import Recipe
+
+Batch = dict[str, Any]  # keyword arguments of the model's forward: tensors, and lists of tensors
+
+# Separate streams of random numbers from one seed.
+ORDER, CLIP, MODEL = range(3)
+PADDING_GREY = 128
+NOISE_DBFS = (-70, -15)
+
+
+class MicroBatches(Protocol):
+    def __getitem__(self, index: int, /) -> Batch: ...
+
+
+class ClipBatches:
+    """An endless stream of shuffled epochs, cut into steps of `batch_size` clips, and each step into `shares`.
+
+    A clip's place in the stream seeds its augmentation, so a step holds the same frames however it is shared out.
+    """
+
+    def __init__(self, dataset: ClipDataset, processor: DGCMProcessor, recipe: Recipe, shares: int = 1) -> None:
+        self.dataset, self.processor, self.recipe, self.shares = dataset, processor, recipe, shares
+
+    def __getitem__(self, index: int) -> Batch:
+        first, last = (share * self.recipe.batch_size // self.shares for share in (index, index + 1))
+        return collate([self._example(place) for place in range(first, last)])
+
+    def _example(self, place: int) -> Mapping[str, Any]:
+        epoch, position = divmod(place, len(self.dataset))
+        clip = self.dataset[_epoch_order(self.recipe.seed, epoch, len(self.dataset))[position]]
+        rng = np.random.default_rng([self.recipe.seed, CLIP, place])
+        images = self._images(clip, negative := rng.random() < self.recipe.negative_share, rng)
+        waveform = self._wrong_sound(clip, rng) if negative else clip.waveform
+        return clip_inputs(self.processor, clip, clip.labelled, waveform, **images)
+
+    def _images(self, clip: Clip, negative: bool, rng: np.random.Generator) -> dict[str, Any]:
+        settings, sizing = self.recipe.augment, self.processor.image_processor
+        frames = [clip.frames[index] for index in clip.labelled]
+        width, height = frames[0].size
+        canvas = sizing.input_size(sizing.image_size, sizing.image_size)
+        cover = max(canvas[0] / height, canvas[1] / width)
+        size = (height * cover, width * cover) if settings.center_crop else sizing.input_size(height, width)
+        geometry = Geometry.draw(settings, size, canvas, rng)
+
+        videos = [geometry.cut(frame) for frame in frames]
+        if settings.color:
+            videos = [jitter_color(image, rng) for image in videos]
+        masks = [geometry.cut(Image.fromarray(mask), Image.Resampling.NEAREST) for mask in clip.masks]
+        images = {
+            "videos": [geometry.pad(image, PADDING_GREY) for image in videos],
+            "segmentation_maps": [geometry.pad(np.zeros_like(m) if negative else m, UNLABELLED) for m in masks],
+        }
+        if self.processor.use_depth and clip.depth is not None:
+            maps = [geometry.cut(Image.fromarray(clip.depth[index])) for index in clip.labelled]
+            # The processor stretches each map to 0..1, which padding must not disturb.
+            images["depth"] = [geometry.pad(depth, float(depth.min())) for depth in maps]
+        return images
+
+    def _wrong_sound(self, clip: Clip, rng: np.random.Generator) -> np.ndarray:
+        """Silence, noise, or a clip's sound whose classes are known to be absent from this one."""
+        length, names = len(clip.waveform), self.dataset.info.labels
+        shown = {names[label] for ids in clip.visible or clip.masks for label in np.unique(ids) if label != UNLABELLED}
+        present = shown | set(clip.sounds)
+        others = [i for i, heard in enumerate(self.dataset.sounds) if heard and present.isdisjoint(heard)]
+        kind = rng.choice(["silence", "noise", "other"] if clip.sounds and others else ["silence", "noise"])
+        if kind == "other":
+            return np.resize(self.dataset.waveform(rng.choice(others)), length)
+        level = 10 ** (rng.uniform(*NOISE_DBFS) / 20) if kind == "noise" else 0
+        return rng.normal(0, level, length).astype(np.float32)
+
+
+class Steps(torch.utils.data.Dataset):
+    """One process's micro-batches of each step, by their numbers."""
+
+    def __init__(self, batches: MicroBatches, accumulation: int, rank: int, ranks: int) -> None:
+        self.batches, self.accumulation, self.rank, self.ranks = batches, accumulation, rank, ranks
+
+    def __getitem__(self, step: int) -> dict[int, Batch]:
+        micro_steps = range(step * self.accumulation, (step + 1) * self.accumulation)
+        return {index: self.batches[index] for index in (micro * self.ranks + self.rank for micro in micro_steps)}
+
+
+def clip_inputs(
+    processor: DGCMProcessor, clip: Clip, frames: Sequence[int], waveform: np.ndarray, **images: Any
+) -> BatchFeature:
+    """The model's inputs for some of a clip's frames, by their numbers. `images` are the processor's arguments."""
+    if clip.timestamps is None:
+        timestamps = processor.feature_extractor.patch_timestamps(frames)
+    else:
+        timestamps = [clip.timestamps[index] for index in frames]
+    return processor(**images, audio=waveform, sampling_rate=SAMPLING_RATE, timestamps=timestamps, return_tensors="pt")
+
+
+def collate(examples: Sequence[Mapping[str, Any]]) -> Batch:
+    """Frames are independent, so clips of any length join into one row of frames."""
+    return {
+        key: torch.cat([example[key] for example in examples])
+        if isinstance(first, torch.Tensor)
+        else [item for example in examples for item in example[key]]
+        for key, first in examples[0].items()
+    }
+
+
+def seed_torch(seed: int, index: int) -> None:
+    """Fix the model's own draws (loss points, dropped paths) for micro-batch `index`."""
+    torch.manual_seed(int(np.random.default_rng([seed, MODEL, index]).integers(2**32)))
+
+
+@lru_cache(maxsize=2)
+def _epoch_order(seed: int, epoch: int, length: int) -> np.ndarray:
+    return np.random.default_rng([seed, ORDER, epoch]).permutation(length)

@@ -1,0 +1,53 @@
+"""The command line of scripts/train.py."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..errors import InputError
+from .recipe import load_recipe, recipe_names
+
+
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description="Train DGCM-AVS. The same command again resumes an interrupted run.")
+    parser.add_argument("--recipe", required=True, help=f"a .yaml file, or one of: {', '.join(recipe_names())}")
+    parser.add_argument("--data", required=True, help="a prepared folder, or a dataset's Hub id")
+    parser.add_argument("--output-dir", required=True, type=Path, help="the run's folder; loads as the best checkpoint")
+    parser.add_argument("--max-steps", type=int, help="optimiser steps, in place of the recipe's")
+    parser.add_argument("--init-from", metavar="CHECKPOINT", help="fine-tune this folder, Hub id, or `starter`")
+    parser.add_argument("--accept-changes", action="store_true", help="resume although the schedule or batches differ")
+    parser.add_argument("--push-to-hub", metavar="REPO", help="upload the best checkpoint; a new repository is private")
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="recipe values, such as model.use_dadm=false")
+    return parser.parse_intermixed_args(argv)
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    try:
+        run(parse(argv))
+    except (InputError, OSError) as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit("Interrupted. The same command resumes from the last save.")
+
+
+def run(args: argparse.Namespace) -> None:
+    flags = {key: value for key in ("max_steps", "init_from") if (value := getattr(args, key)) is not None}
+    recipe = load_recipe(args.recipe, args.overrides, **flags)
+
+    from huggingface_hub import HfApi
+    from transformers.utils.logging import disable_progress_bar
+
+    from .loop import make_accelerator, train
+
+    disable_progress_bar()
+    accelerator = make_accelerator(recipe, args.output_dir)
+    push = args.push_to_hub is not None and accelerator.is_main_process
+    if push:  # a missing token should not wait until the end of the run
+        repo = HfApi().create_repo(args.push_to_hub, private=True, exist_ok=True).repo_id
+    progress = train(recipe, args.data, args.output_dir, args.accept_changes, accelerator)
+    score = "no val split" if progress.best_score is None else f"validation score {progress.best_score:.4f}"
+    accelerator.print(f"Finished at step {progress.step}. {args.output_dir} holds step {progress.best_step} ({score}).")
+    accelerator.end_training()
+    if push:
+        print(HfApi().upload_folder(repo_id=repo, folder_path=args.output_dir, ignore_patterns=["*/*", ".*"]))

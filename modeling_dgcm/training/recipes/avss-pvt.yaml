@@ -1,0 +1,1 @@
+extends: [avss-r50, _pvt]

@@ -1,0 +1,5 @@
+extends: _paper
+augment:
+  scales: [1.0]
+  center_crop: true
+mixed_precision: bf16

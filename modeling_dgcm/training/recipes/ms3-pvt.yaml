@@ -1,0 +1,1 @@
+extends: [ms3-r50, _pvt]

@@ -1,0 +1,1 @@
+extends: [s4-r50, _pvt]
