@@ -1,0 +1,65 @@
+"""The `dgcm-avs` command. It imports the model only once the arguments are good, so that help comes at once."""
+
+import argparse
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+
+def seconds(text: str) -> float:
+    """Seconds from "90", "1:30" or "0:01:30.5"."""
+    return sum(float(part) * 60**place for place, part in enumerate(reversed(text.split(":", 2))))
+
+
+def names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="dgcm-avs", description="Mask the objects that make the sound in a video.")
+    commands = parser.add_subparsers(dest="command", required=True)
+    segment = commands.add_parser(
+        "segment",
+        help="write an overlay video, masks and segments.json",
+        description="Write overlay.mp4, masks/*.png and segments.json into OUT/<stem>/ for each video.",
+    )
+    add = segment.add_argument
+    add(
+        "videos",
+        nargs="+",
+        type=Path,
+        metavar="VIDEO",
+        help="a video; with --audio also an image or a folder of frames",
+    )
+    add("-o", "--out", type=Path, required=True, help="the folder for the results")
+    add("--model", metavar="ID_OR_DIR", help="a Hub id or checkpoint folder (default: the starter)")
+    add("--fps", type=float, default=4.0, help="frames segmented a second (default: 4)")
+    add("--audio", type=Path, metavar="FILE", help="take the sound from this file")
+    add("--frame-rate", type=float, help="of a folder of frames (default: spread evenly over the sound)")
+    add("--start", type=seconds, default=0.0, metavar="TIME", help="begin here, in seconds or as m:ss")
+    add("--end", type=seconds, metavar="TIME", help="stop here")
+    add("--labels", type=names, nargs="+", metavar="NAME", help="keep only these classes, as in dog,cat")
+    add("--threshold", type=float, default=0.5, help="the confidence above which a pixel is masked (default: 0.5)")
+    add("--rle", action="store_true", help="add COCO run-length masks to segments.json")
+    add("--device", help="cpu, cuda, cuda:1 or mps (default: the fastest there is)")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = build_parser().parse_args(argv)
+    # A polite kill then tidies up as Ctrl-C does.
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        from .segment import segment
+
+        return segment(arguments)
+    except KeyboardInterrupt:
+        print("dgcm-avs: interrupted; the unfinished result was removed", file=sys.stderr)
+        return 130
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

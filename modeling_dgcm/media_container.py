@@ -1,0 +1,222 @@
+"""Opening a media file safely, and decoding one of its tracks on the playback clock."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import av
+from av.container import InputContainer
+
+from .errors import InputError
+
+MAX_SIDE = 8192  # pixels
+MAX_FRAME_RATE = 1000
+MAX_HOURS = 24
+PADDING = 0.1  # seconds by which encoders pad a track, so that tracks recorded together start and end apart
+
+# Only formats that hold their own data. FFmpeg goes by content, and would follow a playlist to other files or URLs.
+_FORMATS = (
+    "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,mxf,dv,nut,rm,wtv,gif,apng,ivf,h264,hevc,yuv4mpegpipe,"
+    "wav,w64,mp3,flac,aac,aiff,caf,ac3,eac3,amr,au,wv,ape"
+)
+_STATE_THEIR_LENGTH = {"mov", "matroska", "avi", "flv"}  # the others estimate it
+_RESTART_THEIR_CLOCK = {"mpegts", "mpeg", "ogg"}  # recordings in these formats are joined by appending them
+
+
+@dataclass(frozen=True)
+class Track:
+    """One stream of a file. `start` and `end` are seconds of playback; `origin` is the file's own time at 0."""
+
+    path: Path
+    index: int
+    origin: float
+    start: float
+    end: float
+    packets: int
+
+    def decode(self, start: float = 0.0) -> Iterator[tuple[float, Any]]:
+        """Yield (seconds of playback, PyAV frame), beginning at or before `start`."""
+        with open_container(self.path) as container:
+            stream = container.streams[self.index]
+            stream.codec_context.options = {"max_pixels": str((MAX_SIDE + 64) ** 2)}
+            # Slice threads, PyAV's default, switch off the H.264 decoder's damage reports.
+            stream.codec_context.thread_type = "FRAME"
+            stream.codec_context.thread_count = 2
+            if start > 2 and _format(container) in _STATE_THEIR_LENGTH:
+                container.seek(int((self.origin + start - 1) / stream.time_base), stream=stream)
+            time, following = -math.inf, self.start
+            broken = False
+            for packet in _packets(container, self.path):
+                if packet.stream.index != self.index:
+                    continue
+                try:
+                    frames = packet.decode()
+                except av.FFmpegError:
+                    # A recording may begin between key frames, and a sound file may end in a tag.
+                    broken = time >= start
+                    if broken and stream.type == "video":
+                        raise _damaged(self.path, time) from None
+                    continue
+                for frame in frames:
+                    if time >= start and (broken or frame.is_corrupt):
+                        raise _damaged(self.path, time)
+                    time = following if frame.pts is None else float(frame.pts * stream.time_base) - self.origin
+                    following = time + float(frame.duration * stream.time_base)
+                    yield time, frame
+            if time == -math.inf:
+                raise InputError(f"{self.path}: its {stream.type} track cannot be decoded")
+
+
+def open_container(path: Path) -> InputContainer:
+    """Open a local file, whatever its name. Nothing but that file is read."""
+    if not path.is_file():
+        raise InputError(f"{path}: {'not an ordinary file' if path.exists() else 'no such file'}")
+    if path.stat().st_size == 0:
+        raise InputError(f"{path}: the file is empty")
+    options = {"format_whitelist": _FORMATS, "protocol_whitelist": "file"}
+    try:
+        return av.open(f"file:{path.absolute()}", container_options=options, metadata_errors="ignore")
+    except av.error.ArgumentError:
+        raise InputError(f"{path}: a playlist or another kind of file that holds no video or sound itself") from None
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except av.FFmpegError:
+        raise InputError(f"{path}: not a video or sound file, or truncated") from None
+
+
+def find_tracks(path: Path, until: float = math.inf) -> dict[str, Track]:
+    """The "video" and "audio" tracks that a player would choose, where the file has them.
+
+    Reads the packets of the first `until` seconds without decoding them, because headers may lack the length, and
+    so that a truncated file is refused before any work is spent on it.
+    """
+    with open_container(path) as container:
+        streams = _played_streams(container, path)
+        starts = {stream.index: float((stream.start_time or 0) * stream.time_base) for stream in streams}
+        earliest = min(starts.values(), default=0.0)
+        origin = next((start for start in starts.values() if start <= earliest + PADDING), 0.0)
+        stated = _stated_length(container)
+        check_length(path, min(stated - max(origin, 0), until))
+
+        ends: dict[int, float] = {}
+        counts = dict.fromkeys(starts, 0)
+        furthest = origin
+        shows_loss = _LossDetector(_format(container))
+        for packet in _packets(container, path):
+            if not packet.size:
+                continue
+            index, tick = packet.stream.index, packet.time_base
+            stamp = packet.dts if packet.pts is None else packet.pts
+            time = ends.get(index, origin) if stamp is None else float(stamp * tick)
+            if furthest - origin > until + 0.5 and all(end - origin > until for end in ends.values()):
+                break
+            if shows_loss(packet, time - furthest):
+                if furthest - origin > until:
+                    break
+                raise _damaged(path, furthest - origin)
+            end = time + float((packet.duration or 0) * tick)
+            furthest = max(furthest, end)
+            check_length(path, furthest - origin)
+            if index in counts and not packet.is_discard:
+                counts[index] += 1
+                ends[index] = max(ends.get(index, end), end)
+        else:
+            # Some formats count their length from the file's time 0 and others from the first packet.
+            if furthest - min(origin, 0) < min(stated - 0.5, origin + until):
+                raise InputError(f"{path}: truncated: it ends at {furthest - origin:.1f} s of {stated:.1f} s")
+        tracks = {}
+        for stream in streams:
+            start = starts[stream.index] - origin
+            if counts[stream.index] or start > until:
+                end = ends.get(stream.index, origin) - origin
+                start = start if start > PADDING else 0.0
+                tracks[stream.type] = Track(path, stream.index, origin, start, end, counts[stream.index])
+        return tracks
+
+
+class _LossDetector:
+    """Sees a file's packets in order, and tells where data is missing. FFmpeg's readers pass over that in silence."""
+
+    def __init__(self, format_name: str) -> None:
+        self._format = format_name
+        self._position = math.inf
+        self._next_dts: dict[int, int] = {}
+        self._suspect: dict[int, int] = {}  # for how many more packets, in each stream
+
+    def __call__(self, packet: Any, time_skipped: float) -> bool:
+        if self._format == "matroska":  # a pause in the recording skips time as well, but no bytes
+            bytes_skipped, self._position = packet.pos - self._position, packet.pos + packet.size
+            return time_skipped > 0.2 and bytes_skipped > 1024
+        if self._format == "mpegts" and packet.dts is not None and packet.duration:
+            # A join of two recordings also marks a packet corrupt, but leaves no hole in time after it.
+            index = packet.stream.index
+            hole = packet.dts - self._next_dts.get(index, packet.dts)
+            self._next_dts[index] = packet.dts + packet.duration
+            self._suspect[index] = 3 if packet.is_corrupt else self._suspect.get(index, 0) - 1
+            return self._suspect[index] > 0 and hole * packet.time_base > PADDING
+        return self._format in _STATE_THEIR_LENGTH and packet.is_corrupt
+
+
+def check_length(path: Path, seconds: float) -> None:
+    if seconds > MAX_HOURS * 3600:
+        raise InputError(f"{path}: longer than the limit of {MAX_HOURS} hours")
+
+
+def check_size(path: Path, width: int, height: int) -> None:
+    if max(width, height) > MAX_SIDE:
+        raise InputError(f"{path}: its {width}x{height} picture is past the limit of {MAX_SIDE} pixels a side")
+
+
+def _played_streams(container: InputContainer, path: Path) -> list[Any]:
+    """The picture's stream and then the sound's. Cover art is not a picture."""
+    flags = av.stream.Disposition
+    pictures = [stream for stream in container.streams.video if not stream.disposition & flags.attached_pic]
+    played = []
+    for kind in (pictures, container.streams.audio):
+        if readable := [stream for stream in kind if stream.codec_context is not None]:
+            played.append(max(readable, key=lambda stream: bool(stream.disposition & flags.default)))
+        elif kind:
+            raise InputError(f"{path}: its {kind[0].type} codec is not supported")
+    for stream in played:
+        if stream.type == "video":
+            check_size(path, stream.width, stream.height)
+    return played
+
+
+def _stated_length(container: InputContainer) -> float:
+    """Seconds that the header promises, or 0."""
+    if _format(container) == "avi":  # FFmpeg scales an AVI's duration down to the bytes that are there
+        return max((float(stream.frames * stream.time_base) for stream in container.streams.video), default=0.0)
+    return (container.duration or 0) / av.time_base if _format(container) in _STATE_THEIR_LENGTH else 0.0
+
+
+def _packets(container: InputContainer, path: Path) -> Iterator[Any]:
+    """All packets. Where the file's clock restarts, every stream is moved by the same amount to carry on."""
+    restarts = _format(container) in _RESTART_THEIR_CLOCK
+    shift = 0.0
+    expected: dict[int, float] = {}
+    try:
+        for packet in container.demux():
+            if restarts and packet.dts is not None and packet.stream.type in ("video", "audio"):
+                tick = float(packet.time_base)
+                time = packet.dts * tick + shift
+                jump = time - expected.get(packet.stream.index, time)
+                if not -0.3 < jump < 10:
+                    shift, time = shift - jump, time - jump
+                expected[packet.stream.index] = time + (packet.duration or 0) * tick
+                packet.dts += round(shift / tick)
+                if packet.pts is not None:
+                    packet.pts += round(shift / tick)
+            yield packet
+    except av.FFmpegError as error:
+        raise InputError(f"{path}: damaged or truncated ({error.strerror})") from None
+
+
+def _format(container: InputContainer) -> str:
+    return container.format.name.split(",")[0]
+
+
+def _damaged(path: Path, seconds: float) -> InputError:
+    return InputError(f"{path}: damaged or truncated at {seconds:.1f} s")

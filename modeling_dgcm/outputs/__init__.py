@@ -1,0 +1,1 @@
+"""What a run writes: the overlay video, the masks and segments.json."""

@@ -1,0 +1,175 @@
+"""From a file to masks in constant memory: the one path behind the command line, the pipeline and the demo."""
+
+import os
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+
+from .errors import InputError
+from .media_frames import Converter
+from .media_sound import SoundReader
+from .media_source import Media, fit_within
+from .segmentation import Segmentation, steadied
+
+T = TypeVar("T")
+
+MAX_FPS = 240
+_REACH = 0.75  # seconds: a frame with only silence this near gets no mask
+_SILENT_PEAK = 1e-4  # of full scale
+_SILENT_SHARE = 0.01  # of the window's peak
+_MAX_SLIDE_REACH = 1.0  # seconds from the frame to which a window that slid in from the clip's end is heard
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """What the model needs for one time. `sound` is [channels, samples], or None where nothing sounds."""
+
+    time: float
+    frame_time: float
+    picture: np.ndarray | None
+    sound: np.ndarray | None
+
+
+class Segmenter:
+    """Runs a model over videos of any length.
+
+    Example:
+        >>> for result in Segmenter(model, processor).stream("clip.mp4"):
+        ...     print(result.time, [found["label"] for found in result.objects], result.mask.shape)
+    """
+
+    def __init__(self, model: Any, processor: Any) -> None:
+        self.id2label: dict[int, str] = dict(model.config.id2label)
+        if len(self.id2label) > 256:
+            raise InputError(f"masks hold at most 256 labels, and the model has {len(self.id2label)}")
+        self.model, self.processor = model.for_inference(), processor
+        processor.depth_device = self.model.device
+
+    @property
+    def classes(self) -> list[str]:
+        """The names of what the model can find."""
+        return [name for label, name in sorted(self.id2label.items()) if label]
+
+    def stream(
+        self,
+        video: Media | str | os.PathLike[str],
+        fps: float = 4.0,
+        labels: Iterable[str] | None = None,
+        threshold: float = 0.5,
+    ) -> Generator[Segmentation, None, None]:
+        """Yield the result at each time k / `fps`.
+
+        Args:
+            video: a file, or a `Media` for a separate sound, images or a part.
+            labels: the classes to keep; all by default.
+            threshold: the confidence above which a pixel is masked.
+        """
+        wanted = self.check_options(fps, labels, threshold)
+        media = video if isinstance(video, Media) else Media(video)
+        return self._stream(media, fps, wanted, threshold)
+
+    def check_options(self, fps: float, labels: Iterable[str] | None, threshold: float) -> set[int]:
+        """Refuse what `stream` cannot use, and give the ids of `labels`."""
+        if not 0 < fps <= MAX_FPS:
+            raise InputError(f"fps must be above 0 and at most {MAX_FPS}, got {fps}")
+        if not 0 < threshold < 1:
+            raise InputError(f"threshold must be between 0 and 1, got {threshold}")
+        given = self.classes if labels is None else [labels] if isinstance(labels, str) else list(labels)
+        if unknown := [name for name in given if name.casefold() not in map(str.casefold, self.classes)]:
+            raise InputError(f"the model has no class {unknown[0]!r}. It knows: {', '.join(self.classes)}")
+        names = set(map(str.casefold, given))
+        return {label for label, name in self.id2label.items() if label and name.casefold() in names}
+
+    def _stream(
+        self, media: Media, fps: float, wanted: set[int], threshold: float
+    ) -> Generator[Segmentation, None, None]:
+        batch_size = 4 if self.model.device.type == "cpu" else 16
+
+        def results(samples: Iterator[_Sample]) -> Iterator[Segmentation]:
+            while batch := list(islice(samples, batch_size)):
+                confidences = iter(self._confidences([sample for sample in batch if sample.sound is not None]))
+                for sample in batch:
+                    found = {} if sample.sound is None else _winners(next(confidences), wanted, threshold)
+                    yield Segmentation(sample.time, sample.frame_time, found, threshold, media.size, self.id2label)
+
+        with closing(ahead(self._samples(media, fps), batch_size)) as samples:
+            # Only where the two neighbours hear all that a frame hears can they overrule it.
+            overlapping = 2 / fps <= self.processor.feature_extractor.window_seconds
+            yield from steadied(results(samples)) if overlapping else results(samples)
+
+    def _samples(self, media: Media, fps: float) -> Generator[_Sample, None, None]:
+        size = self.processor.image_processor.input_size(*media.size)
+        if self.processor.use_depth:  # the depth model wants the true shape, at its own size
+            size = fit_within(media.size, max(self.processor.depth_size, *size) / min(media.size))
+        converter = Converter(media.orientation, size)
+        extractor = self.processor.feature_extractor
+        reader = SoundReader(media.sound, extractor.sampling_rate, media.start - extractor.window_seconds)
+        times = media.times(fps)
+        for time, frame in zip(times, media.frames_at(times), strict=True):
+            sound = self._heard(reader, media, time)
+            yield _Sample(time, frame.time, None if sound is None else converter.rgb(frame.raw), sound)
+
+    def _heard(self, reader: SoundReader, media: Media, time: float) -> np.ndarray | None:
+        """The model's window of sound for the frame at `time`, or None if nothing sounds then."""
+        extractor = self.processor.feature_extractor
+        rate, seconds, offset = extractor.sampling_rate, extractor.window_seconds, extractor.window_offset
+        start = max(0.0, min(time + offset, media.length - seconds))
+        window = reader.read(round(start * rate), round(seconds * rate))
+
+        def near(reach: float) -> slice:
+            return slice(max(0, round((time - reach - start) * rate)), max(0, round((time + reach - start) * rate)))
+
+        # Without this, a sound two seconds before the clip's end would be masked up to the last frame.
+        heard = np.zeros_like(window)
+        within_reach = near(max(_MAX_SLIDE_REACH, -offset, offset + seconds))
+        heard[:, within_reach] = window[:, within_reach]
+        level = np.abs(heard)
+        silent = level[:, near(_REACH)].max(initial=0) < max(_SILENT_PEAK, _SILENT_SHARE * level.max())
+        return None if silent or time < media.sound.start else heard
+
+    def _confidences(self, samples: list[_Sample]) -> np.ndarray:
+        """float32 [samples, labels, h, w]."""
+        if not samples:
+            return np.zeros(0)
+        extractor = self.processor.feature_extractor
+        whole_window = [-extractor.window_offset]
+        features = [extractor(sample.sound, extractor.sampling_rate, whole_window) for sample in samples]
+        with torch.inference_mode():
+            inputs = self.processor(videos=[sample.picture for sample in samples], return_tensors="pt")
+            inputs["input_features"] = torch.cat([each["input_features"] for each in features])
+            outputs = self.model(**inputs.to(self.model.device))
+            # Logits scale up more smoothly than probabilities, so the first doubling is done on them.
+            scores = self.processor.label_scores(outputs, [2 * side for side in outputs.masks_queries_logits.shape[2:]])
+            return (0.5 + scores - scores[:, :1]).cpu().numpy()
+
+
+def _winners(confidence: np.ndarray, wanted: set[int], threshold: float) -> dict[int, np.ndarray]:
+    """The maps of the wanted labels that win a pixel. What an unwanted label wins goes to no other."""
+    candidates = np.flatnonzero(confidence[1:].max(axis=(1, 2)) > threshold) + 1
+    if not candidates.size:
+        return {}
+    winner = candidates[confidence[candidates].argmax(axis=0)]
+    passed = confidence[candidates].max(axis=0) > threshold
+    found = set(np.unique(winner[passed]).tolist())
+    taken = passed & ~np.isin(winner, list(wanted))
+    return {label: np.where(taken, np.float32(0), confidence[label]) for label in sorted(found & wanted)}
+
+
+def ahead(items: Generator[T, None, None], depth: int) -> Generator[T, None, None]:
+    """The same items, made in a thread up to `depth` ahead. Closing this closes `items` and ends the thread."""
+    worker = ThreadPoolExecutor(max_workers=1)
+    try:
+        pending = deque(worker.submit(next, items, None) for _ in range(depth))
+        while (item := pending.popleft().result()) is not None:
+            pending.append(worker.submit(next, items, None))
+            yield item
+    finally:
+        worker.shutdown(cancel_futures=True)
+        items.close()
