@@ -11,10 +11,10 @@ import soundfile
 from PIL import Image, ImageOps
 
 from modeling_dgcm.errors import InputError
+from modeling_dgcm.image_processing_dgcm import UNLABELLED
+from modeling_dgcm.waveform import SAMPLING_RATE
 
 FORMAT_VERSION = 1
-SAMPLING_RATE = 16_000
-UNLABELLED = 255
 BINARY_LABELS = ("background", "object")
 DEPTH_LEVELS = 65_535
 

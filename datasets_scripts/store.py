@@ -1,5 +1,6 @@
 """Prepared data on disk or on the Hub: `<folder>/<split>/*.parquet`, and a card that names the splits."""
 
+import glob
 import re
 import shutil
 from collections.abc import Iterable, Iterator
@@ -96,13 +97,15 @@ def split_names(data: str | Path) -> list[str]:
 
 def open_split(data: str | Path, split: str) -> ClipDataset:
     """Open one split of a prepared folder or Hub dataset."""
-    if Path(data).is_dir() and _unfinished(Path(data), split).exists():
+    if Path(data).is_dir() and unfinished_folder(Path(data), split).exists():
         raise InputError(f"Split {split!r} of {data} is unfinished. Run the command that prepared it again.")
     if split not in (names := split_names(data)):
         raise InputError(f"{data} has no split {split!r}, only {', '.join(names)}.")
     try:
         if Path(data).is_dir():
-            rows = datasets.Dataset.from_parquet([str(shard) for shard in _local_splits(Path(data))[split]])
+            rows = datasets.Dataset.from_parquet(
+                [glob.escape(str(shard.absolute())) for shard in _local_splits(Path(data))[split]]
+            )
         else:
             rows = datasets.load_dataset(str(data), split=split)
     except (OSError, pa.ArrowException, datasets.exceptions.DatasetsError) as error:
@@ -110,13 +113,13 @@ def open_split(data: str | Path, split: str) -> ClipDataset:
     return ClipDataset(rows, str(data))
 
 
-def _unfinished(folder: Path, split: str) -> Path:
+def unfinished_folder(folder: Path, split: str) -> Path:
     return folder / f".unfinished-{split}"
 
 
 def written_ids(folder: Path, split: str) -> list[str]:
     """The clips already stored for a split, be it finished or interrupted."""
-    shards = _shards(folder / split) or _shards(_unfinished(folder, split))
+    shards = _shards(folder / split) or _shards(unfinished_folder(folder, split))
     return [name for shard in shards for name in pq.read_table(shard, columns=["id"])["id"].to_pylist()]
 
 
@@ -156,7 +159,7 @@ def write_split(
     those that follow `written_ids`.
     """
     folder = Path(folder)
-    unfinished = _unfinished(folder, split)
+    unfinished = unfinished_folder(folder, split)
     if (folder / split).exists():
         if not resume:
             raise InputError(f"{folder / split} exists already. Delete it or choose another folder.")

@@ -1,0 +1,103 @@
+"""Mask files as annotation tools save them, read as label ids."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from datasets_scripts.schema import UNLABELLED
+from modeling_dgcm.errors import InputError
+
+
+def _voc_palette() -> np.ndarray:
+    """[256, 3]: an id's bits are dealt in turn to red, green and blue, from their top bit down."""
+    ids, palette = np.arange(256), np.zeros((256, 3), np.int64)
+    for bit in range(8):
+        palette[:, bit % 3] |= (ids >> bit & 1) << (7 - bit // 3)
+    return palette.astype(np.uint8)
+
+
+PALETTE = _voc_palette()
+
+
+def _packed(colours: np.ndarray) -> np.ndarray:
+    red, green, blue = np.moveaxis(colours, -1, 0).astype(np.int32)
+    return red << 16 | green << 8 | blue
+
+
+def colours_to_ids(colours: np.ndarray) -> np.ndarray:
+    """[H,W,3] colours of `PALETTE` -> ids, and -1 for any other colour."""
+    known, packed = _packed(PALETTE), _packed(colours)
+    order = np.argsort(known)
+    ids = order[np.searchsorted(known[order], packed).clip(max=len(known) - 1)]
+    return np.where(known[ids] == packed, ids, -1)
+
+
+def resize_ids(ids: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+    """To (height, width) with Pillow's nearest neighbour, as AVSBench does. OpenCV and torch pick other pixels."""
+    return np.asarray(Image.fromarray(ids).resize((size[1], size[0]), Image.Resampling.NEAREST))
+
+
+def write_mask(path: Path, ids: np.ndarray) -> None:
+    image = Image.fromarray(ids)
+    image.putpalette(PALETTE.tobytes())
+    path.parent.mkdir(parents=True, exist_ok=True)
+    image.save(path)
+
+
+def _pixels(image: Image.Image) -> np.ndarray:
+    """[H,W] values or palette indices, or [H,W,3] colours. Transparent pixels are 0."""
+    if image.mode not in ("RGB", "RGBA", "LA"):
+        return np.asarray(image).astype(np.int32)
+    rgba = np.asarray(image.convert("RGBA"))
+    rgb = rgba[..., :3] * (rgba[..., 3:] > 0)
+    if not rgb.any() and rgba[..., 3].any() and not rgba[..., 3].all():
+        return np.where(rgba[..., 3] > 0, 255, 0)  # black paint on a clear layer
+    return rgb[..., 0] if (rgb == rgb[..., :1]).all() else rgb
+
+
+@dataclass(frozen=True)
+class MaskReader:
+    """With two labels any non-zero pixel is object. With more, a pixel is an id, or that id's colour in `PALETTE`."""
+
+    num_labels: int
+    allow_unlabelled: bool = True
+
+    def __call__(self, path: Path) -> np.ndarray:
+        with Image.open(path) as file:
+            if file.format in ("JPEG", "MPO"):
+                raise InputError("is a JPEG file, whose noise would be read as labels; save it as PNG")
+            image = ImageOps.exif_transpose(file)
+        return (self._binary(image) if self.num_labels == 2 else self._semantic(image)).astype(np.uint8)
+
+    def _binary(self, image: Image.Image) -> np.ndarray:
+        if image.mode == "P" and any((image.getpalette() or [])[:3]) and not np.asarray(image.convert("L")).all():
+            image = image.convert("RGBA")  # a PNG optimiser has reordered the palette: black is there, but is not 0
+        pixels = _pixels(image)
+        if pixels.ndim == 3:
+            return pixels.any(axis=2)
+        # 255 means unlabelled only beside objects that are 1; alone, it is the usual white.
+        if self.allow_unlabelled and (pixels == 1).any() and np.isin(pixels, (0, 1, UNLABELLED)).all():
+            return pixels
+        return pixels != 0
+
+    def _semantic(self, image: Image.Image) -> np.ndarray:
+        pixels = _pixels(image)
+        # The palette has greys too, which makes a mask of just those look like one of ids.
+        if pixels.ndim == 2 and image.mode in ("RGB", "RGBA") and self._wrong(pixels).any():
+            pixels = np.dstack([pixels] * 3)
+        ids = colours_to_ids(pixels) if pixels.ndim == 3 else pixels
+        if (wrong := self._wrong(ids)).any():
+            raise InputError(
+                f"holds {pixels[wrong][0].tolist()}, which is no id or colour of labels 0..{self.num_labels - 1}"
+            )
+        # A palette file holds ids on purpose. In any other, white on black is far likelier an object than unlabelled.
+        white_on_black = ids.max() == UNLABELLED and np.unique(ids).tolist() == [0, UNLABELLED]
+        if (white_on_black and image.mode != "P") or (image.mode == "1" and ids.any()):
+            raise InputError("is only black and white, so it does not say which label its object has")
+        return ids
+
+    def _wrong(self, ids: np.ndarray) -> np.ndarray:
+        wrong = (ids < 0) | (ids >= self.num_labels)
+        return wrong & (ids != UNLABELLED) if self.allow_unlabelled else wrong

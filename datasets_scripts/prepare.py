@@ -1,0 +1,213 @@
+"""Raw data -> prepared data: recognise it, check every file, add depth, and write what an earlier run did not."""
+
+import argparse
+import json
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import cv2
+import numpy as np
+from filelock import FileLock, Timeout
+from PIL import Image
+from tqdm import tqdm
+
+from datasets_scripts.avsbench import SUBSETS
+from datasets_scripts.own_clips import read_own_clips, split_folders
+from datasets_scripts.prefetch import map_ahead
+from datasets_scripts.problems import Problems
+from datasets_scripts.schema import FORMAT_VERSION, Clip, DataInfo, Packed, decode_depth, encode_depth
+from datasets_scripts.source import ClipSource, Source
+from datasets_scripts.store import unfinished_folder, write_split, written_ids
+from modeling_dgcm.atomic import staged
+from modeling_dgcm.depth import BATCH_SIZE, DEFAULT_DEPTH_MODEL, DEFAULT_DEPTH_SIZE, DepthEstimator
+from modeling_dgcm.errors import InputError
+from modeling_dgcm.media_source import fit_within
+
+DEPTH_SIDE = 336  # the most that is stored on the short side; at full size depth would be most of the dataset
+RECORD = ".sources.json"
+Estimator = Callable[[list[Image.Image]], list[np.ndarray]]
+
+
+def read_source(root: Path) -> Source:
+    """Recognise S4, MS3, AVSS or a user's own clips."""
+    if not root.is_dir():
+        raise InputError(f"{root} is not a folder.")
+    listed = [name for name in SUBSETS if (root / name).exists()]
+    whole = [name for name in listed if any((root / folder).is_dir() for folder in SUBSETS[name][0])]
+    if len(whole) > 1:
+        raise InputError(f"{root} holds several subsets ({', '.join(whole)}). Give each its own folder.")
+    if whole or split_folders(root):
+        source = SUBSETS[whole[0]][1](root) if whole else read_own_clips(root)
+        if not source.clips:
+            raise InputError(f"{root / whole[0] if whole else root} has no clips.")
+        return source
+    if listed:
+        raise InputError(f"{root} has {listed[0]}, but no folder {' or '.join(SUBSETS[listed[0]][0])} beside it.")
+    if inner := [str(path.parent) for name in SUBSETS for path in root.glob(f"*/{name}")]:
+        raise InputError(f"Name one subset's own folder: {' or '.join(inner)}.")
+    raise InputError(
+        f"{root} is neither an AVSBench subset (with {', '.join(SUBSETS)}) nor your own clips "
+        "(<split>/<name>/masks/<seconds>s.png). See docs/data.md."
+    )
+
+
+def _key(clip: ClipSource) -> str:
+    return f"{clip.split}/{clip.id}"
+
+
+def check_files(clips: Sequence[ClipSource]) -> Problems:
+    """Load every clip once, so that all faults are known before the hours that depth can take."""
+
+    def causes(clip: ClipSource) -> list[str]:
+        try:
+            clip.load()
+        except InputError as error:
+            return str(error).splitlines()
+        return []
+
+    found = tqdm(map_ahead(causes, clips), "Checking files", len(clips), unit="clip", disable=not clips)
+    return Problems({_key(clip): lines for clip, lines in zip(clips, found, strict=True) if lines})
+
+
+def _estimated(clips: Iterable[Clip], estimate: Estimator) -> Iterator[tuple[Clip, list[np.ndarray]]]:
+    """Each clip with the depth of its labelled frames. Batches run across clips, which may have one such frame."""
+    waiting: list[Clip] = []
+    frames: list[Image.Image] = []
+    maps: list[np.ndarray] = []
+    following = iter(clips)
+    while True:
+        while len(frames) < BATCH_SIZE and (clip := next(following, None)):
+            waiting.append(clip)
+            frames += [clip.frames[i] for i in clip.labelled]
+        if not frames:
+            return
+        maps += estimate(frames[:BATCH_SIZE])
+        del frames[:BATCH_SIZE]
+        while waiting and len(maps) >= (count := len(waiting[0].labelled)):
+            yield waiting.pop(0), maps[:count]
+            del maps[:count]
+
+
+def _attach_depth(estimated: tuple[Clip, list[np.ndarray]]) -> Clip:
+    clip, maps = estimated
+    files: list[bytes | None] = [None] * len(clip.frames)
+    for frame, depth in zip(clip.labelled, maps, strict=True):
+        height, width = fit_within((depth.shape[0], depth.shape[1]), DEPTH_SIDE / min(depth.shape))
+        files[frame] = encode_depth(cv2.resize(depth, (width, height), interpolation=cv2.INTER_AREA))
+    return replace(clip, depth=Packed(files, decode_depth))
+
+
+def _already_written(out: Path, record: dict, splits: Sequence[str]) -> dict[str, list[str]]:
+    """Split -> ids that an earlier run stored, provided that it used the same settings and files."""
+    if not (out / RECORD).exists():
+        return {split: [] for split in splits}
+    earlier = json.loads((out / RECORD).read_text(encoding="utf-8"))
+    written = {split: written_ids(out, split) for split in {*splits, *(key.split("/")[0] for key in earlier["clips"])}}
+    for name, value in record["settings"].items():
+        if any(written.values()) and earlier["settings"].get(name) != value:
+            raise InputError(
+                f"{out} was prepared with {name} {earlier['settings'].get(name)}, not {value}. Choose another --out."
+            )
+    for split, ids in written.items():
+        for key in (f"{split}/{name}" for name in ids):
+            if earlier["clips"].get(key) != record["clips"].get(key):
+                raise InputError(f"Clip {key} has changed since it was stored in {out}. {_redo(out, split)}")
+    return written
+
+
+def _redo(out: Path, split: str) -> str:
+    folder = out / split if (out / split).exists() else unfinished_folder(out, split)
+    return f"Delete {folder} to prepare that split afresh, or choose another --out."
+
+
+def _usable_clips(source: Source, out: Path, written: dict[str, list[str]], skip_broken: bool) -> list[ClipSource]:
+    """The clips that can be stored. The others stop the run or, if skipped, are listed in problems.txt."""
+    stored = {f"{split}/{name}" for split, ids in written.items() for name in ids}
+    problems = check_files([clip for clip in source.clips if _key(clip) not in stored])
+    report = out / "problems.txt"
+    report.unlink(missing_ok=True)
+    if problems:
+        report.write_text(problems.summary(shown=None) + "\n", encoding="utf-8")
+        message = f"{problems.summary()}\nThe whole list is in {report}."
+        if not skip_broken or len(problems) == len(source.clips):
+            raise InputError(f"{message} Mend these files, or leave their clips out with --skip-broken.")
+        print(f"Leaving out: {message}", file=sys.stderr)
+    return [clip for clip in source.clips if _key(clip) not in problems]
+
+
+def _prepare(
+    source: Source, out: Path, info: DataInfo, estimate: Estimator | None, skip_broken: bool
+) -> dict[str, int]:
+    record = {
+        "settings": {"format_version": FORMAT_VERSION, **asdict(info)},
+        "clips": {_key(clip): clip.stamp() for clip in source.clips},
+    }
+    splits = list(dict.fromkeys(clip.split for clip in source.clips))
+    written = _already_written(out, record, splits)
+    with staged(out / RECORD) as path:
+        path.write_text(json.dumps(record), encoding="utf-8")
+    usable = _usable_clips(source, out, written, skip_broken)
+    plan = {split: clips for split in splits if (clips := [clip for clip in usable if clip.split == split])}
+    for split, clips in plan.items():
+        # The order is part of the data: M_F groups consecutive clips.
+        expected = clips if (out / split).exists() else clips[: len(written[split])]
+        if [clip.id for clip in expected] != written[split]:
+            raise InputError(f"The clips of {split} are no longer those stored in {out}. {_redo(out, split)}")
+    for split, clips in plan.items():
+        done = len(written[split])
+        loaded = map_ahead(lambda clip: clip.load(), clips[done:])
+        if estimate:
+            loaded = map_ahead(_attach_depth, _estimated(loaded, estimate))
+        with tqdm(loaded, f"Writing {split}", len(clips), initial=done, unit="clip") as progress:
+            write_split(out, split, progress, info, resume=True)
+    return {split: len(clips) for split, clips in plan.items()}
+
+
+def prepare(
+    root: Path,
+    out: Path,
+    depth_model: str | None = DEFAULT_DEPTH_MODEL,
+    depth_size: int = DEFAULT_DEPTH_SIZE,
+    device: str | None = None,
+    skip_broken: bool = False,
+) -> dict[str, int]:
+    """Prepare `root` in `out`, or carry on where an earlier call stopped. Gives each split's number of clips."""
+    if depth_size < 1:
+        raise InputError("The depth size must be 1 or more.")
+    source = read_source(root)
+    if out.exists() and not (out / RECORD).exists() and (not out.is_dir() or any(out.glob("[!.]*"))):
+        raise InputError(f"{out} exists and holds something else. Choose a new or empty folder for --out.")
+    if depth_model and Path(depth_model).is_dir():
+        depth_model = str(Path(depth_model).resolve())  # checkpoints inherit the name, and are used from anywhere
+    info = DataInfo(source.labels, source.subset, depth_model, depth_size if depth_model else None)
+    estimate = DepthEstimator(depth_model, depth_size, device) if depth_model else None
+    out.mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(out / ".lock", timeout=0):
+            return _prepare(source, out, info, estimate, skip_broken)
+    except Timeout:
+        raise InputError(f"Another process is preparing {out}.") from None
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description="Turn AVSBench or your own clips into a dataset. Rerun it to resume.")
+    parser.add_argument("root", type=Path, help="an AVSBench subset's folder, or your own clips (docs/data.md)")
+    parser.add_argument("--out", type=Path, required=True, help="folder for the prepared data")
+    parser.add_argument("--depth-model", default=DEFAULT_DEPTH_MODEL, help="Hub id, folder or 'none' (%(default)s)")
+    parser.add_argument(
+        "--depth-size", type=int, default=DEFAULT_DEPTH_SIZE, help="the depth model's input size (%(default)s)"
+    )
+    parser.add_argument("--device", help="for the depth model (the best available)")
+    parser.add_argument("--skip-broken", action="store_true", help="leave out clips with missing or broken files")
+    options = parser.parse_args(arguments)
+    if options.depth_model.lower() == "none":
+        options.depth_model = None
+    try:
+        sizes = prepare(**vars(options))
+    except (InputError, OSError) as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit("Stopped. Run the same command to resume.")
+    print(f"Prepared {options.out}: " + ", ".join(f"{count} {split} clips" for split, count in sizes.items()))
