@@ -1,5 +1,6 @@
 """The training loop."""
 
+import copy
 import math
 import shutil
 from contextlib import ExitStack, nullcontext
@@ -77,7 +78,9 @@ def train(
             elif not run.started:
                 raise InputError(f"{output_dir} must be on a file system that all machines share")
             model, processor = load_checkpoint(run.initial, "cpu") if run.started else build_model(recipe, clips.info)
-            optimizer = build_optimizer(model.to(accelerator.device), recipe)
+            # Loaded weights lie wherever their file has them, and a CPU's rounding depends on their alignment.
+            model = copy.deepcopy(model).to(accelerator.device)
+            optimizer = build_optimizer(model, recipe)
             progress = load_state(run.state, model, optimizer) if run.state.exists() else Progress()
             finished = progress.best_step is not None and progress.step >= recipe.max_steps
             batches = None if finished else _batches(recipe, clips, model, processor, run, shares)
