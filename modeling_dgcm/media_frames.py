@@ -75,11 +75,17 @@ class Converter:
 
     def _reformat(self, raw: av.VideoFrame, **options: Any) -> av.VideoFrame:
         height, width = self.size[::-1] if self.orientation.transpose else self.size
-        if raw.color_trc in (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67) or raw.color_primaries == ColorPrimaries.BT2020:
+        if is_hdr(raw):
             options |= {"dst_color_trc": ColorTrc.BT709, "dst_color_primaries": ColorPrimaries.BT709}
         return self._reformatter.reformat(
             raw, width, height, interpolation=Interpolation.BILINEAR, threads=1, **options
         )
+
+
+def is_hdr(frame: av.VideoFrame) -> bool:
+    """Whether its brightness curve or its gamut is wider than the standard one."""
+    curves = (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)
+    return frame.color_trc in curves or frame.color_primaries == ColorPrimaries.BT2020
 
 
 def planes(frame: av.VideoFrame) -> list[np.ndarray]:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 from itertools import count, takewhile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -74,7 +75,9 @@ class Media:
         self._shown_from = max(start, self._picture.start if self._picture else 0.0)
         if self._shown_from >= self.end - TICK:
             raise InputError(f"{self.path}: no picture from {start:g} s to {end:g} s; it lasts {self.length:.2f} s")
-        self.orientation, self.size = self._geometry()
+        self.first_frame = next(self._picture.decode())[1] if self._picture else read_image(self.images[0])
+        self.orientation = Orientation.of(self.first_frame)
+        self.size = self._display_size()
 
     def times(self, fps: float) -> list[float]:
         """The times k / fps at which there is a picture; its first moment if the part falls between two of them."""
@@ -103,19 +106,10 @@ class Media:
         if shown is not None:
             yield Frame(since, self.end, shown)
 
-    def frames_at(self, times: Iterable[float]) -> Iterator[Frame]:
-        """The frame on screen at each of the rising `times`."""
-        frames = self.frames()
-        frame = next(frames)
-        for time in times:
-            while frame.until <= time + TICK and (following := next(frames, None)):
-                frame = following
-            yield frame
-
     def pictures(self, times: Iterable[float], size: tuple[int, int] | None = None) -> Iterator[np.ndarray]:
         """Upright uint8 RGB [H, W, 3] at each of the rising `times`, at display size or `size` (height, width)."""
         converter = Converter(self.orientation, size or self.size)
-        return (converter.rgb(frame.raw) for frame in self.frames_at(times))
+        return (converter.rgb(frame.raw) for frame in frames_at(self.frames(), times))
 
     def waveform(self, rate: int = 16000) -> np.ndarray:
         """float32 [channels, samples] from `start` to `end`, whole in memory."""
@@ -129,17 +123,23 @@ class Media:
             return images
         raise InputError(f"{self.path}: the folder holds no images")
 
-    def _geometry(self) -> tuple[Orientation, tuple[int, int]]:
-        if self._picture is None:
-            raw = read_image(self.images[0])
-            return Orientation(), (raw.height, raw.width)
-        _, raw = next(self._picture.decode())
-        with open_container(self.path) as container:
-            pixel_aspect = container.streams[self._picture.index].sample_aspect_ratio or 1  # type: ignore[attr-defined]
-        height, width = raw.height, max(1, round(raw.width * float(pixel_aspect)))
+    def _display_size(self) -> tuple[int, int]:
+        height, width = self.first_frame.height, self.first_frame.width
+        if self._picture:
+            with open_container(self.path) as container:
+                stream: Any = container.streams[self._picture.index]
+                width = max(1, round(width * float(stream.sample_aspect_ratio or 1)))
         check_size(self.path, width, height)
-        orientation = Orientation.of(raw)
-        return orientation, (width, height) if orientation.transpose else (height, width)
+        return (width, height) if self.orientation.transpose else (height, width)
+
+
+def frames_at(frames: Iterator[Frame], times: Iterable[float]) -> Iterator[Frame]:
+    """The frame on screen at each of the rising `times`."""
+    frame = next(frames)
+    for time in times:
+        while frame.until <= time + TICK and (following := next(frames, None)):
+            frame = following
+        yield frame
 
 
 def fit_within(size: tuple[int, int], scale: float, multiple: int = 1) -> tuple[int, int]:

@@ -1,24 +1,21 @@
 """From a file to masks in constant memory: the one path behind the command line, the pipeline and the demo."""
 
 import os
-from collections import deque
 from collections.abc import Generator, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
 
 from .errors import InputError
-from .media_frames import Converter
+from .media_frames import Converter, Frame
 from .media_sound import SoundReader
-from .media_source import Media, fit_within
+from .media_source import Media, fit_within, frames_at
+from .media_threads import ahead
 from .segmentation import Segmentation, steadied
-
-T = TypeVar("T")
 
 MAX_FPS = 240
 _REACH = 0.75  # seconds: a frame with only silence this near gets no mask
@@ -51,6 +48,7 @@ class Segmenter:
             raise InputError(f"masks hold at most 256 labels, and the model has {len(self.id2label)}")
         self.model, self.processor = model.for_inference(), processor
         processor.depth_device = self.model.device
+        self.batch_size = 4 if self.model.device.type == "cpu" else 16
 
     @property
     def classes(self) -> list[str]:
@@ -63,6 +61,7 @@ class Segmenter:
         fps: float = 4.0,
         labels: Iterable[str] | None = None,
         threshold: float = 0.5,
+        frames: Iterator[Frame] | None = None,
     ) -> Generator[Segmentation, None, None]:
         """Yield the result at each time k / `fps`.
 
@@ -70,10 +69,11 @@ class Segmenter:
             video: a file, or a `Media` for a separate sound, images or a part.
             labels: the classes to keep; all by default.
             threshold: the confidence above which a pixel is masked.
+            frames: the `Media`'s frames, from a caller that decodes them anyway.
         """
         wanted = self.check_options(fps, labels, threshold)
         media = video if isinstance(video, Media) else Media(video)
-        return self._stream(media, fps, wanted, threshold)
+        return self._stream(media, frames or media.frames(), fps, wanted, threshold)
 
     def check_options(self, fps: float, labels: Iterable[str] | None, threshold: float) -> set[int]:
         """Refuse what `stream` cannot use, and give the ids of `labels`."""
@@ -88,23 +88,21 @@ class Segmenter:
         return {label for label, name in self.id2label.items() if label and name.casefold() in names}
 
     def _stream(
-        self, media: Media, fps: float, wanted: set[int], threshold: float
+        self, media: Media, frames: Iterator[Frame], fps: float, wanted: set[int], threshold: float
     ) -> Generator[Segmentation, None, None]:
-        batch_size = 4 if self.model.device.type == "cpu" else 16
-
         def results(samples: Iterator[_Sample]) -> Iterator[Segmentation]:
-            while batch := list(islice(samples, batch_size)):
+            while batch := list(islice(samples, self.batch_size)):
                 confidences = iter(self._confidences([sample for sample in batch if sample.sound is not None]))
                 for sample in batch:
                     found = {} if sample.sound is None else _winners(next(confidences), wanted, threshold)
                     yield Segmentation(sample.time, sample.frame_time, found, threshold, media.size, self.id2label)
 
-        with closing(ahead(self._samples(media, fps), batch_size)) as samples:
+        with closing(ahead(self._samples(media, frames, fps), self.batch_size)) as samples:
             # Only where the two neighbours hear all that a frame hears can they overrule it.
             overlapping = 2 / fps <= self.processor.feature_extractor.window_seconds
             yield from steadied(results(samples)) if overlapping else results(samples)
 
-    def _samples(self, media: Media, fps: float) -> Generator[_Sample, None, None]:
+    def _samples(self, media: Media, frames: Iterator[Frame], fps: float) -> Generator[_Sample, None, None]:
         size = self.processor.image_processor.input_size(*media.size)
         if self.processor.use_depth:  # the depth model wants the true shape, at its own size
             size = fit_within(media.size, max(self.processor.depth_size, *size) / min(media.size))
@@ -112,7 +110,7 @@ class Segmenter:
         extractor = self.processor.feature_extractor
         reader = SoundReader(media.sound, extractor.sampling_rate, media.start - extractor.window_seconds)
         times = media.times(fps)
-        for time, frame in zip(times, media.frames_at(times), strict=True):
+        for time, frame in zip(times, frames_at(frames, times), strict=True):
             sound = self._heard(reader, media, time)
             yield _Sample(time, frame.time, None if sound is None else converter.rgb(frame.raw), sound)
 
@@ -160,16 +158,3 @@ def _winners(confidence: np.ndarray, wanted: set[int], threshold: float) -> dict
     found = set(np.unique(winner[passed]).tolist())
     taken = passed & ~np.isin(winner, list(wanted))
     return {label: np.where(taken, np.float32(0), confidence[label]) for label in sorted(found & wanted)}
-
-
-def ahead(items: Generator[T, None, None], depth: int) -> Generator[T, None, None]:
-    """The same items, made in a thread up to `depth` ahead. Closing this closes `items` and ends the thread."""
-    worker = ThreadPoolExecutor(max_workers=1)
-    try:
-        pending = deque(worker.submit(next, items, None) for _ in range(depth))
-        while (item := pending.popleft().result()) is not None:
-            pending.append(worker.submit(next, items, None))
-            yield item
-    finally:
-        worker.shutdown(cancel_futures=True)
-        items.close()

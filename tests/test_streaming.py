@@ -5,15 +5,15 @@ import tracemalloc
 
 import numpy as np
 import pytest
-import torch
 from made_videos import CAT, DOG, SIZE, iou, scene, tone_segmenter, tones, truth, write_media
 from tiny import starter_like, tiny_model, tiny_processor
 from transformers import AutoProcessor, pipeline
 
 from modeling_dgcm.errors import InputError
 from modeling_dgcm.media_source import Media
+from modeling_dgcm.media_threads import ahead
 from modeling_dgcm.segmentation import Segmentation, morph, steadied
-from modeling_dgcm.streaming import Segmenter, ahead
+from modeling_dgcm.streaming import Segmenter
 
 
 @pytest.fixture(scope="module")
@@ -65,18 +65,27 @@ def test_silence_gives_no_mask_whatever_the_model(tmp_path):
     assert [result.objects for result in results] == [[]] * 8
 
 
-@pytest.mark.parametrize("overrides", [{"use_depth": False}, starter_like()], ids=["paper", "starter"])
-def test_masks_are_those_of_the_processor_and_model(both, overrides):
-    model = tiny_model(id2label={0: "background", 1: "dog", 2: "cat"}, **overrides)
-    processor = tiny_processor(model.config)
-    media = Media(both)
-    frames = list(media.pictures([1.0], (64, 64)))
-    inputs = processor(videos=frames, audio=media.waveform(), sampling_rate=16000, timestamps=[1.0])
-    with torch.no_grad():
-        scores = processor.label_scores(model(**inputs), SIZE)[0]
-    lead = scores[1:].amax(0) - scores[0]
-    result = list(Segmenter(model, processor).stream(media, fps=0.99, threshold=0.001))[1]
-    assert np.max(list(result.confidence.values()), axis=0).mean() == pytest.approx(0.5 + lead.mean().item(), abs=0.02)
+def test_masks_are_those_of_the_processors_own_post_processing(both):
+    segmenter, media = tone_segmenter(), Media(both)
+    frames = list(media.pictures([1.0]))
+    inputs = segmenter.processor(videos=frames, audio=media.waveform(), sampling_rate=16000, timestamps=[1.0])
+    (expected,) = segmenter.processor.post_process_semantic_segmentation(segmenter.model(**inputs), [SIZE])
+    assert (list(segmenter.stream(media, fps=1))[1].mask == expected.numpy()).mean() > 0.995
+
+
+@pytest.mark.parametrize("overrides", [{}, starter_like() | {"use_depth": True}], ids=["paper", "starter"])
+def test_the_depth_model_sees_frames_in_their_true_shape(both, overrides, monkeypatch):
+    model = tiny_model(**overrides)
+    processor = tiny_processor(model.config, depth_size=72)
+    shapes = []
+
+    def estimate(frames):
+        shapes.extend(frame.shape for frame in frames)
+        return [frame[..., 0] for frame in frames]
+
+    monkeypatch.setattr(processor, "estimate_depth", estimate)
+    assert [result.mask.shape for result in Segmenter(model, processor).stream(both, fps=1)] == [SIZE] * 2
+    assert shapes == [(72, 120, 3)] * 2
 
 
 def blob(left, width=4):

@@ -17,20 +17,20 @@ from .painter import Painter
 _MAX_SIDE, _MAX_PIXELS = 4096, 4096 * 2304  # the most that browsers' H.264 decoders take
 _CLOCK = 360_000  # ticks a second, which every common frame rate divides
 _SOUND_RATE = 48_000
-# About a tenth of the default preset's time. Deblocking and CABAC, which "ultrafast" drops, cost little.
-_X264 = {"preset": "ultrafast", "crf": "22", "x264-params": "deblock=1:cabac=1:keyint=120"}
+# The fastest preset, so that the model gets the processor. Deblocking, which it drops, costs little.
+_X264 = {"preset": "ultrafast", "crf": "22", "x264-params": "deblock=1:keyint=120"}
 
 Confidence = dict[int, np.ndarray]
 
 
-def write_overlay(path: Path, media: Media, results: Iterator[Segmentation]) -> None:
-    """Encode `media` with `results` drawn on it, consuming them all. The video begins at `media.start`."""
+def write_overlay(path: Path, media: Media, frames: Iterator[Frame], results: Iterator[Segmentation]) -> None:
+    """Encode `media`'s frames with `results` drawn on it, consuming them all. The video begins at `media.start`."""
     height, width = media.size
     scale = min(_MAX_SIDE / max(height, width), (_MAX_PIXELS / (height * width)) ** 0.5)
     converter = Converter(media.orientation, fit_within(media.size, scale, multiple=2))
     with av.open(f"file:{path.absolute()}", "w", "mp4", container_options={"movflags": "+faststart"}) as container:
         encoder = painter = shown = None
-        for frame, time, result, confidence in _timeline(media, results):
+        for frame, time, result, confidence in _timeline(media, frames, results):
             if frame is not shown:
                 shown, clean = frame, converter.yuv(frame.raw)
             encoder = encoder or _Encoder(container, media, clean)
@@ -46,11 +46,13 @@ def write_overlay(path: Path, media: Media, results: Iterator[Segmentation]) -> 
             encoder.finish()
 
 
-def _timeline(media: Media, results: Iterator[Segmentation]) -> Iterator[tuple[Frame, float, Segmentation, Confidence]]:
+def _timeline(
+    media: Media, frames: Iterator[Frame], results: Iterator[Segmentation]
+) -> Iterator[tuple[Frame, float, Segmentation, Confidence]]:
     """(source frame, time, a result near it, what to draw) for each frame of the overlay."""
     before = after = next(results)
     upcoming = next(results, None)
-    for frame in media.frames():
+    for frame in frames:
         while upcoming and after.time < frame.time - TICK:
             before, after, upcoming = after, upcoming, next(results, None)
         drawn = _between(before, after, frame.time)

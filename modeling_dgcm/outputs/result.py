@@ -10,13 +10,17 @@ from typing import Any, TextIO
 
 from PIL import Image
 
+from ..media_frames import Frame, is_hdr
 from ..media_source import Media
+from ..media_threads import ahead, forked
 from ..segmentation import Segmentation
-from ..streaming import Segmenter, ahead
+from ..streaming import Segmenter
 from .folder import FORMAT, MASKS, OVERLAY, SEGMENTS, VERSION, choose_folder, install, mask_name, source_id
 from .overlay import write_overlay
 from .palette import PALETTE
 from .rle import encode_rle
+
+_MAX_HELD_BYTES = 400e6
 
 
 @dataclass
@@ -48,7 +52,10 @@ def write_result(
 
     `rle` adds COCO run-length masks to segments.json. `progress` gets the frames done and their total.
     """
-    stream = segmenter.stream(media, fps, labels, threshold)
+    segmenter.check_options(fps, labels, threshold)
+    # The model runs ahead of the overlay by three batches, and a frame on each side for smoothing.
+    for_model, for_overlay = _frames_for_both(media, lead=(3 * segmenter.batch_size + 3) / fps)
+    stream = ahead(segmenter.stream(media, fps, labels, threshold, for_model), segmenter.batch_size)
     total = len(media.times(fps))
     result = Result(choose_folder(out, media.path, total))
     header = {
@@ -65,12 +72,12 @@ def write_result(
         "labels": [name for _, name in sorted(segmenter.id2label.items())],
     }
     out.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=out) as scratch, closing(ahead(stream, 8)) as frames:
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=out) as scratch, closing(stream):
         folder = Path(scratch) / "result"
         (folder / MASKS).mkdir(parents=True)
 
         def recorded(listing: TextIO) -> Iterator[Segmentation]:
-            for index, frame in enumerate(frames):
+            for index, frame in enumerate(stream):
                 listing.write(f"{',' if index else ''}\n{json.dumps(_save_frame(folder, index, frame, rle))}")
                 _extend_spans(result.sounding, frame, media, fps)
                 progress(index + 1, total)
@@ -79,12 +86,22 @@ def write_result(
         # The JSON is written as it comes, a frame a line, and gets its name only when it is whole.
         with open(folder / "unfinished", "w") as listing:
             listing.write(json.dumps(header).removesuffix("}") + ',\n"frames": [')
-            write_overlay(folder / OVERLAY, media, recorded(listing))
+            write_overlay(folder / OVERLAY, media, for_overlay, recorded(listing))
             listing.write(f'\n],\n"sounding": {json.dumps(result.sounding)}}}\n')
         (folder / "unfinished").rename(folder / SEGMENTS)
         result.folder = choose_folder(out, media.path, total)  # again, since files may have appeared meanwhile
         install(folder, result.folder, media.path, total)
     return result
+
+
+def _frames_for_both(media: Media, lead: float) -> tuple[Iterator[Frame], Iterator[Frame]]:
+    """The frames twice: from one decoder if `lead` seconds of them fit in memory, and otherwise from two."""
+    first = media.first_frame
+    # A variable rate may run at 60 whatever its mean. Converting HDR retags a frame, so threads cannot share one.
+    held = lead * max(media.frame_rate, 60) * sum(plane.buffer_size for plane in first.planes)
+    if media.images or held > _MAX_HELD_BYTES or is_hdr(first):
+        return media.frames(), media.frames()
+    return forked(media.frames())
 
 
 def _save_frame(folder: Path, index: int, frame: Segmentation, rle: bool) -> dict[str, Any]:
