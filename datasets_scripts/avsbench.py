@@ -15,8 +15,8 @@ from datasets_scripts.schema import BINARY_LABELS, Clip, Packed, decode_ids, dec
 from datasets_scripts.source import ClipSource, Source, read_all, read_picture
 from datasets_scripts.tables import read_table, read_text
 from modeling_dgcm.errors import InputError
-from modeling_dgcm.feature_extraction_dgcm import PATCH_HOP, VGGISH_SECONDS, DGCMFeatureExtractor
-from modeling_dgcm.waveform import SAMPLING_RATE, to_mono_16k
+from modeling_dgcm.feature_extraction_dgcm import VGGISH_SECONDS
+from modeling_dgcm.waveform import to_mono_16k
 
 SPLITS = ("train", "val", "test")
 AVSS_PARTS = {"v1s": 5, "v1m": 5, "v2": 10}  # folder -> frames a clip
@@ -31,14 +31,6 @@ def _read_wav(path: Path) -> np.ndarray:
         if file.frames < VGGISH_SECONDS * file.samplerate:
             raise InputError(f"lasts {file.frames / file.samplerate:.2f} s, less than one audio patch")
         return to_mono_16k(file.read(dtype="float32", always_2d=True).mean(1), file.samplerate)
-
-
-def _short_sound_times(waveform: np.ndarray, frames: int) -> list[float] | None:
-    """Where a sound has fewer patches than there are frames, the times at which the last whole patch is heard again."""
-    patches = 1 + (len(waveform) - round(VGGISH_SECONDS * SAMPLING_RATE)) // round(PATCH_HOP * SAMPLING_RATE)
-    if patches >= frames:
-        return None
-    return DGCMFeatureExtractor().patch_timestamps([min(frame, patches - 1) for frame in range(frames)])
 
 
 def _read_binary_mask(path: Path) -> np.ndarray:
@@ -67,8 +59,7 @@ def _clip(
         # The official loaders stretch a frame and its mask separately, so their sizes are free to differ.
         fitted = [encode_ids(resize_ids(mask, size)) for mask, (_, size) in zip(ids, pictures, strict=False)]
         files = Packed([file for file, _ in pictures], decode_picture)
-        times = _short_sound_times(waveform, len(frames))
-        return Clip(name, files, Packed(fitted, decode_ids), range(len(masks)), waveform, times, sounds=sounds)
+        return Clip(name, files, Packed(fitted, decode_ids), range(len(masks)), waveform, sounds=sounds)
 
     return ClipSource(name, split, [*frames, *masks, wav], load, sounds)
 

@@ -76,7 +76,7 @@ class MaskReader:
             image = image.convert("RGBA")  # a PNG optimiser has reordered the palette: black is there, but is not 0
         pixels = _pixels(image)
         if pixels.ndim == 3:
-            return pixels.any(axis=2)
+            return pixels.max(axis=2) > 0
         # 255 means unlabelled only beside objects that are 1; alone, it is the usual white.
         if self.allow_unlabelled and (pixels == 1).any() and np.isin(pixels, (0, 1, UNLABELLED)).all():
             return pixels

@@ -17,12 +17,14 @@ from datasets_scripts.masks import MaskReader, resize_ids
 from datasets_scripts.schema import (
     BINARY_LABELS,
     SAMPLING_RATE,
+    UNLABELLED,
     Clip,
     Packed,
     decode_ids,
     decode_picture,
     encode_ids,
     encode_picture,
+    ids_in,
 )
 from datasets_scripts.source import ClipSource, Source, read_all, read_picture
 from datasets_scripts.tables import read_text
@@ -62,6 +64,8 @@ def _labels(root: Path) -> Sequence[str]:
     names = [line.strip() for line in read_text(path).splitlines() if line.strip()]
     if names and names[0].strip("_").lower() == "background":
         del names[0]
+    if not 0 < len(names) < UNLABELLED:
+        raise InputError(f"{path} must name 1 to 254 labels, not {len(names)}.")
     labels, seen = ["background", *names], set()
     for name in labels:
         if name.lower() in seen:
@@ -129,7 +133,7 @@ def _load(
     if video:
         pictures = [(encode_picture(Image.fromarray(rgb), JPEG_QUALITY), media.size) for rgb in media.pictures(times)]
     ids = [_fit(path, mask, size) for path, mask, (_, size) in zip(masks.values(), ids, pictures, strict=True)]
-    present = sum(np.bincount(mask.ravel(), minlength=256) for mask in ids)
+    present = ids_in(ids)
     return Clip(
         id=name,
         frames=Packed([file for file, _ in pictures], decode_picture),
@@ -137,7 +141,7 @@ def _load(
         labelled=range(len(times)),
         waveform=to_mono_16k(media.waveform(SAMPLING_RATE), SAMPLING_RATE),
         timestamps=[time - start for time in times],
-        sounds=[] if labels is BINARY_LABELS else [label for i, label in enumerate(labels) if i and present[i]],
+        sounds=[] if labels is BINARY_LABELS else [label for i, label in enumerate(labels) if i and i in present],
     )
 
 

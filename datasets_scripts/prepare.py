@@ -3,31 +3,26 @@
 import argparse
 import json
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, replace
+from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 
-import cv2
-import numpy as np
 from filelock import FileLock, Timeout
-from PIL import Image
 from tqdm import tqdm
 
 from datasets_scripts.avsbench import SUBSETS
+from datasets_scripts.depth_maps import Estimator, with_depth
 from datasets_scripts.own_clips import read_own_clips, split_folders
 from datasets_scripts.prefetch import map_ahead
 from datasets_scripts.problems import Problems
-from datasets_scripts.schema import FORMAT_VERSION, Clip, DataInfo, Packed, decode_depth, encode_depth
+from datasets_scripts.schema import FORMAT_VERSION, DataInfo
 from datasets_scripts.source import ClipSource, Source
 from datasets_scripts.store import unfinished_folder, write_split, written_ids
 from modeling_dgcm.atomic import staged
-from modeling_dgcm.depth import BATCH_SIZE, DEFAULT_DEPTH_MODEL, DEFAULT_DEPTH_SIZE, DepthEstimator
+from modeling_dgcm.depth import DEFAULT_DEPTH_MODEL, DEFAULT_DEPTH_SIZE, DepthEstimator
 from modeling_dgcm.errors import InputError
-from modeling_dgcm.media_source import fit_within
 
-DEPTH_SIDE = 336  # the most that is stored on the short side; at full size depth would be most of the dataset
 RECORD = ".sources.json"
-Estimator = Callable[[list[Image.Image]], list[np.ndarray]]
 
 
 def read_source(root: Path) -> Source:
@@ -69,34 +64,6 @@ def check_files(clips: Sequence[ClipSource]) -> Problems:
 
     found = tqdm(map_ahead(causes, clips), "Checking files", len(clips), unit="clip", disable=not clips)
     return Problems({_key(clip): lines for clip, lines in zip(clips, found, strict=True) if lines})
-
-
-def _estimated(clips: Iterable[Clip], estimate: Estimator) -> Iterator[tuple[Clip, list[np.ndarray]]]:
-    """Each clip with the depth of its labelled frames. Batches run across clips, which may have one such frame."""
-    waiting: list[Clip] = []
-    frames: list[Image.Image] = []
-    maps: list[np.ndarray] = []
-    following = iter(clips)
-    while True:
-        while len(frames) < BATCH_SIZE and (clip := next(following, None)):
-            waiting.append(clip)
-            frames += [clip.frames[i] for i in clip.labelled]
-        if not frames:
-            return
-        maps += estimate(frames[:BATCH_SIZE])
-        del frames[:BATCH_SIZE]
-        while waiting and len(maps) >= (count := len(waiting[0].labelled)):
-            yield waiting.pop(0), maps[:count]
-            del maps[:count]
-
-
-def _attach_depth(estimated: tuple[Clip, list[np.ndarray]]) -> Clip:
-    clip, maps = estimated
-    files: list[bytes | None] = [None] * len(clip.frames)
-    for frame, depth in zip(clip.labelled, maps, strict=True):
-        height, width = fit_within((depth.shape[0], depth.shape[1]), DEPTH_SIDE / min(depth.shape))
-        files[frame] = encode_depth(cv2.resize(depth, (width, height), interpolation=cv2.INTER_AREA))
-    return replace(clip, depth=Packed(files, decode_depth))
 
 
 def _already_written(out: Path, record: dict, splits: Sequence[str]) -> dict[str, list[str]]:
@@ -159,7 +126,7 @@ def _prepare(
         done = len(written[split])
         loaded = map_ahead(lambda clip: clip.load(), clips[done:])
         if estimate:
-            loaded = map_ahead(_attach_depth, _estimated(loaded, estimate))
+            loaded = with_depth(loaded, estimate)
         with tqdm(loaded, f"Writing {split}", len(clips), initial=done, unit="clip") as progress:
             write_split(out, split, progress, info, resume=True)
     return {split: len(clips) for split, clips in plan.items()}

@@ -1,16 +1,19 @@
 """A clip, and the row of a `datasets` table that holds it. Every source is written to this one schema."""
 
 import io
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import cv2
 import datasets
 import numpy as np
 import soundfile
+import torch
 from PIL import Image, ImageOps
 
 from modeling_dgcm.errors import InputError
+from modeling_dgcm.feature_extraction_dgcm import DGCMFeatureExtractor
 from modeling_dgcm.image_processing_dgcm import UNLABELLED
 from modeling_dgcm.waveform import SAMPLING_RATE
 
@@ -83,6 +86,22 @@ class Clip:
         numbers: dict[int, int] = {}
         return [numbers.setdefault(key, len(numbers)) for key in keys]
 
+    def times(self, extractor: DGCMFeatureExtractor) -> list[float]:
+        """The times at which `extractor` listens for the labelled frames."""
+        if self.timestamps is None:
+            return extractor.patch_timestamps(self.labelled, len(self.waveform))
+        return [self.timestamps[frame] for frame in self.labelled]
+
+    def hear(self, extractor: DGCMFeatureExtractor, count: int) -> torch.Tensor:
+        """Features of the sound at the labelled frames, repeated or cut to `count`."""
+        return extractor(self.waveform, SAMPLING_RATE, np.resize(self.times(extractor), count))["input_features"]
+
+
+def ids_in(masks: Iterable[np.ndarray]) -> list[int]:
+    """The label ids that occur in some masks, in rising order."""
+    counts = np.sum([np.bincount(np.ravel(mask), minlength=256)[:UNLABELLED] for mask in masks], axis=0)
+    return np.flatnonzero(counts).tolist()
+
 
 def features(labels: Sequence[str]) -> datasets.Features:
     images, integers = datasets.List(datasets.Image()), datasets.List(datasets.Value("int32"))
@@ -117,7 +136,9 @@ def encode_picture(picture: Image.Image, jpeg_quality: int | None = None) -> byt
 
 
 def decode_picture(file: bytes) -> Image.Image:
-    return ImageOps.exif_transpose(Image.open(io.BytesIO(file))).convert("RGB")
+    picture = Image.open(io.BytesIO(file))
+    ImageOps.exif_transpose(picture, in_place=True)  # which also decodes it
+    return picture if picture.mode == "RGB" else picture.convert("RGB")
 
 
 def encode_ids(ids: np.ndarray) -> bytes:
@@ -131,7 +152,8 @@ def decode_ids(file: bytes) -> np.ndarray:
 def encode_depth(depth: np.ndarray) -> bytes:
     if not (depth.min() >= -1e-4 and depth.max() <= 1 + 1e-4):
         raise InputError(f"Depth must lie in 0..1, not in {depth.min()}..{depth.max()}.")
-    return encode_picture(Image.fromarray(np.rint(depth.clip(0, 1) * DEPTH_LEVELS).astype(np.uint16)))
+    # OpenCV's PNG is a little larger than Pillow's, and decodes twice as fast.
+    return cv2.imencode(".png", np.rint(depth.clip(0, 1) * DEPTH_LEVELS).astype(np.uint16))[1].tobytes()
 
 
 def decode_depth(file: bytes) -> np.ndarray:
@@ -146,7 +168,7 @@ def _encode_sound(waveform: np.ndarray) -> dict[str, Any]:
     return {"bytes": file.getvalue(), "path": f"audio.{kind}"}
 
 
-def decode_sound(audio: dict[str, Any]) -> np.ndarray:
+def _decode_sound(audio: dict[str, Any]) -> np.ndarray:
     return soundfile.read(io.BytesIO(audio["bytes"]), dtype="float32")[0]
 
 
@@ -174,8 +196,7 @@ def _check(clip: Clip, info: DataInfo) -> None:
 def to_row(clip: Clip, info: DataInfo, jpeg_quality: int | None = None) -> dict[str, Any]:
     """Encode a clip. `Packed` images keep their bytes, and a repeated picture is stored once."""
     _check(clip, info)
-    present = sum(np.bincount(np.ravel(mask), minlength=256)[:UNLABELLED] for mask in clip.masks)
-    classes = np.flatnonzero(present).tolist()
+    classes = ids_in(clip.masks)
     if classes and classes[-1] >= len(info.labels):
         raise InputError(f"Clip {clip.id} has id {classes[-1]} in a mask, but there are {len(info.labels)} labels.")
     pictures = clip.pictures
@@ -211,7 +232,7 @@ def from_row(row: dict[str, Any]) -> Clip:
         frames=packed("pictures", decode_picture, row["frames"]),
         masks=packed("masks", decode_ids, None),
         labelled=row["labelled"],
-        waveform=decode_sound(row["audio"]),
+        waveform=_decode_sound(row["audio"]),
         timestamps=row["timestamps"],
         depth=packed("depth", decode_depth, row["frames"]) if row["depth"] else None,
         sounds=row["sounds"],

@@ -9,12 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import datasets
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from huggingface_hub import DatasetCard, DatasetCardData
 
-from datasets_scripts.schema import FORMAT_VERSION, Clip, DataInfo, decode_sound, features, from_row, to_row
+from datasets_scripts.schema import FORMAT_VERSION, Clip, DataInfo, features, from_row, to_row
 from modeling_dgcm.atomic import staged
 from modeling_dgcm.errors import InputError
 
@@ -50,10 +49,6 @@ class ClipDataset:
 
     def __iter__(self) -> Iterator[Clip]:
         return (self[index] for index in range(len(self)))
-
-    def waveform(self, index: int) -> np.ndarray:
-        """A clip's sound alone."""
-        return decode_sound(self.rows[int(index)]["audio"][0].as_py())
 
     @cached_property
     def ids(self) -> list[str]:
@@ -103,9 +98,8 @@ def open_split(data: str | Path, split: str) -> ClipDataset:
         raise InputError(f"{data} has no split {split!r}, only {', '.join(names)}.")
     try:
         if Path(data).is_dir():
-            rows = datasets.Dataset.from_parquet(
-                [glob.escape(str(shard.absolute())) for shard in _local_splits(Path(data))[split]]
-            )
+            patterns = [glob.escape(str(shard.absolute())) for shard in _local_splits(Path(data))[split]]
+            rows = datasets.Dataset.from_parquet(patterns, datasets.NamedSplit(split))
         else:
             rows = datasets.load_dataset(str(data), split=split)
     except (OSError, pa.ArrowException, datasets.exceptions.DatasetsError) as error:

@@ -10,8 +10,9 @@ from PIL import Image
 from datasets_scripts import prepare as preparing
 from datasets_scripts import store
 from datasets_scripts.avsbench import avss_labels
+from datasets_scripts.depth_maps import with_depth
 from datasets_scripts.prepare import main, prepare
-from datasets_scripts.schema import DataInfo
+from datasets_scripts.schema import Clip, DataInfo
 from datasets_scripts.store import open_split
 from modeling_dgcm.depth import DepthEstimator
 from modeling_dgcm.errors import InputError
@@ -51,7 +52,8 @@ def test_ms3_with_masks_of_any_mode_and_a_short_sound(tmp_path, out):
     assert prepare(ms3_tree(tmp_path / "Multi-sources"), out, None) == {"train": 1, "test": 1}
     clip = open_split(out, "test")[0]
     np.testing.assert_array_equal(list(clip.masks), [box(k != 3, k) for k in range(1, 6)])
-    heard = DGCMFeatureExtractor().windows(clip.waveform, clip.timestamps)
+    extractor = DGCMFeatureExtractor()
+    heard = extractor.windows(clip.waveform, clip.times(extractor))
     np.testing.assert_array_equal(heard, [clip.waveform[15360 * i :][:15600] for i in (0, 1, 2, 2, 2)])
 
 
@@ -88,6 +90,14 @@ def test_depth_is_batched_across_clips_and_stays_with_its_frame(s4, out, depth_m
         expected = estimator([clip.frames[i] for i in clip.labelled])
         assert np.ptp(expected[0]) == pytest.approx(1)
         np.testing.assert_allclose([clip.depth[i] for i in clip.labelled], expected, atol=0.02)
+
+
+def test_a_repeated_picture_gets_depth_once():
+    first, second, asked = Image.new("L", (4, 4), 51), Image.new("L", (4, 4), 102), []
+    clip = Clip("a", [first, second, first, second], [box()] * 3, [1, 2, 3], np.zeros(1))
+    (clip,) = with_depth([clip], lambda frames: asked.extend(frames) or [np.asarray(frame) / 255 for frame in frames])
+    assert len(asked) == 2
+    assert [depth.mean() for depth in clip.depth] == pytest.approx([0.2, 0.4, 0.2, 0.4])
 
 
 def test_depth_of_large_frames_is_stored_smaller(tmp_path, out, depth_model):
@@ -148,6 +158,7 @@ def test_a_stopped_run_resumes_to_the_same_files(s4, out, tmp_path, monkeypatch)
 
 def test_changed_files_or_settings_are_never_mixed_with_what_is_stored(s4, out, depth_model):
     prepare(s4, out, None)
+    assert open_split(out, "test")[1].masks[0].any()
     with pytest.raises(InputError, match="prepared with depth_model None"):
         prepare(s4, out, depth_model)
     mask = save(s4 / "s4_data/gt_masks/test/helicopter/007/007_1.png", Image.new("L", (32, 24)))

@@ -1,10 +1,11 @@
 """Sounds that no object in the picture makes. A model that listens masks nothing under them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from datasets_scripts.schema import Clip
+from datasets_scripts.schema import Clip, ids_in
 from datasets_scripts.store import ClipDataset
 
 NOISE_LEVEL = 0.1  # RMS: -20 dBFS
@@ -22,20 +23,18 @@ def stranger(dataset: ClipDataset, index: int, clip: Clip, rng: np.random.Genera
     candidates: Sequence[int]
     if any(dataset.sounds):
         labels = dataset.info.labels
-        seen = {i for ids in clip.visible or clip.masks for i in np.unique(ids).tolist() if 0 < i < len(labels)}
-        taken = {*clip.sounds, *(labels[i] for i in seen)}
+        taken = {*clip.sounds, *(labels[i] for i in ids_in(clip.visible or clip.masks) if 0 < i < len(labels))}
         name, candidates = "other_class", [i for i, s in enumerate(dataset.sounds) if s and taken.isdisjoint(s)]
     else:
         name, candidates = "other_clip", [i for i in range(len(dataset)) if i != index]
     return (name, int(rng.choice(candidates))) if candidates else None
 
 
-def wrong_sounds(dataset: ClipDataset, index: int, clip: Clip) -> dict[str, tuple[np.ndarray, Clip]]:
-    """Condition -> a waveform, and the clip at whose labelled frames to listen to it. The same on every run."""
+def wrong_sounds(dataset: ClipDataset, index: int, clip: Clip) -> dict[str, Clip]:
+    """Condition -> a clip to listen to in place of this one. The same on every run."""
     rng = np.random.default_rng(index)
     noise = NOISE_LEVEL * rng.standard_normal(len(clip.waveform), np.float32)
-    sounds = {"silence": (np.zeros_like(clip.waveform), clip), "noise": (noise, clip)}
+    sounds = {"silence": replace(clip, waveform=np.zeros_like(noise)), "noise": replace(clip, waveform=noise)}
     if found := stranger(dataset, index, clip, rng):
-        other = dataset[found[1]]
-        sounds[found[0]] = (other.waveform, other)
+        sounds[found[0]] = dataset[found[1]]
     return sounds

@@ -10,7 +10,7 @@ import torch
 
 from datasets_scripts.masks import MaskReader, resize_ids, write_mask
 from datasets_scripts.problems import Problems, reading
-from datasets_scripts.schema import SAMPLING_RATE, Clip
+from datasets_scripts.schema import Clip
 from datasets_scripts.store import ClipDataset
 from modeling_dgcm.errors import InputError
 from modeling_dgcm.evaluation.labels import LabelMatch
@@ -91,19 +91,11 @@ class ModelPredictor:
             depth = f"{self.processor.depth_model}, estimated now: the model was trained on it, and the data lacks it"
         return {"labels": self.match.description, "depth": depth}
 
-    def _hear(self, waveform: np.ndarray, clip: Clip, count: int) -> torch.Tensor:
-        """Features of `waveform` at the clip's labelled frames, repeated or cut to `count`."""
-        extractor = self.processor.feature_extractor
-        frames = np.resize(clip.labelled, count).tolist()
-        times = extractor.patch_timestamps(frames) if clip.timestamps is None else [clip.timestamps[i] for i in frames]
-        return torch.as_tensor(extractor(waveform, SAMPLING_RATE, times)["input_features"])
-
     def load(self, index: int, clip: Clip) -> tuple[list[Any], list[np.ndarray] | None, dict[str, torch.Tensor]]:
         """The part of the work that other threads can do ahead: decoding, and the audio front end."""
-        sounds = {"own_sound": (clip.waveform, clip)}
-        if self.listening:
-            sounds |= wrong_sounds(self.dataset, index, clip)
-        features = {name: self._hear(*sound, len(clip.labelled)) for name, sound in sounds.items()}
+        sounds = {"own_sound": clip} | (wrong_sounds(self.dataset, index, clip) if self.listening else {})
+        extractor = self.processor.feature_extractor
+        features = {name: sound.hear(extractor, len(clip.labelled)) for name, sound in sounds.items()}
         depth = [clip.depth[i] for i in clip.labelled] if self.stored_depth and clip.depth else None
         return [clip.frames[i] for i in clip.labelled], depth, features
 
