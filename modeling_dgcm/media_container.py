@@ -1,6 +1,7 @@
 """Opening a media file safely, and decoding one of its tracks on the playback clock."""
 
 import math
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,7 +40,7 @@ class Track:
     def decode(self, start: float = 0.0) -> Iterator[tuple[float, Any]]:
         """Yield (seconds of playback, PyAV frame), beginning at or before `start`."""
         with open_container(self.path) as container:
-            stream = container.streams[self.index]
+            stream: Any = container.streams[self.index]
             stream.codec_context.options = {"max_pixels": str((MAX_SIDE + 64) ** 2)}
             # Slice threads, PyAV's default, switch off the H.264 decoder's damage reports.
             stream.codec_context.thread_type = "FRAME"
@@ -48,9 +49,14 @@ class Track:
                 container.seek(int((self.origin + start - 1) / stream.time_base), stream=stream)
             time, following = -math.inf, self.start
             broken = False
+            # AVI has no display times, so reordered frames would come out with their times shuffled.
+            in_decoding_order = _format(container) == "avi" and stream.codec_context.name in ("h264", "hevc")
+            stamps: deque[int | None] = deque()
             for packet in _packets(container, self.path):
                 if packet.stream.index != self.index:
                     continue
+                if in_decoding_order:
+                    stamps.append(packet.dts)
                 try:
                     frames = packet.decode()
                 except av.FFmpegError:
@@ -62,7 +68,10 @@ class Track:
                 for frame in frames:
                     if time >= start and (broken or frame.is_corrupt):
                         raise _damaged(self.path, time)
-                    time = following if frame.pts is None else float(frame.pts * stream.time_base) - self.origin
+                    stamp = frame.pts
+                    if in_decoding_order:  # the frame takes the earliest stamp that no other has had
+                        stamp = stamps.popleft() if stamps else None
+                    time = following if stamp is None else float(stamp * stream.time_base) - self.origin
                     following = time + float(frame.duration * stream.time_base)
                     yield time, frame
             if time == -math.inf:
@@ -147,7 +156,8 @@ class _LossDetector:
 
     def __call__(self, packet: Any, time_skipped: float) -> bool:
         if self._format == "matroska":  # a pause in the recording skips time as well, but no bytes
-            bytes_skipped, self._position = packet.pos - self._position, packet.pos + packet.size
+            size = packet.size + sum(extra.data_size for extra in packet.iter_sidedata())  # such as an alpha plane
+            bytes_skipped, self._position = packet.pos - self._position, packet.pos + size
             return time_skipped > 0.2 and bytes_skipped > 1024
         if self._format == "mpegts" and packet.dts is not None and packet.duration:
             # A join of two recordings also marks a packet corrupt, but leaves no hole in time after it.
@@ -188,7 +198,8 @@ def _played_streams(container: InputContainer, path: Path) -> list[Any]:
 def _stated_length(container: InputContainer) -> float:
     """Seconds that the header promises, or 0."""
     if _format(container) == "avi":  # FFmpeg scales an AVI's duration down to the bytes that are there
-        return max((float(stream.frames * stream.time_base) for stream in container.streams.video), default=0.0)
+        stated: Any = (stream for stream in container.streams.video if stream.frames < 2**30)  # or a placeholder
+        return max((float(stream.frames * stream.time_base) for stream in stated), default=0.0)
     return (container.duration or 0) / av.time_base if _format(container) in _STATE_THEIR_LENGTH else 0.0
 
 

@@ -134,10 +134,26 @@ def test_a_part_equals_that_part_of_the_whole(tmp_path, name):
     assert part[0].mask.max() == DOG and part[-1].mask.max() == CAT
 
 
-def test_frames_are_those_on_screen_at_the_times(tmp_path):
-    def clock(time):
-        return np.full((*SIZE, 3), round(time * 100), np.uint8)
+def clock(time):
+    return np.full((*SIZE, 3), round(time * 100), np.uint8)
 
+
+@pytest.mark.parametrize("name", ["a.avi", "a.mp4", "a.ts", "a.flv"])
+def test_reordered_frames_keep_their_times(tmp_path, name):
+    frames = list(Media(write_media(tmp_path / name, picture=clock, sound_codec="libmp3lame", rate=44100)).frames())
+    assert [frame.time for frame in frames] == pytest.approx(np.arange(20) / 10, abs=0.002)
+
+
+def test_an_avi_written_to_a_pipe_states_no_length(tmp_path):
+    options = {"codec": "mjpeg", "pix_fmt": "yuvj420p", "sound_codec": "pcm_s16le"}
+    data = bytearray(write_media(tmp_path / "a.avi", **options).read_bytes())
+    length = data.index(b"strh") + 40
+    data[length : length + 4] = (2**30).to_bytes(4, "little")
+    (tmp_path / "a.avi").write_bytes(data)
+    assert Media(tmp_path / "a.avi").end == pytest.approx(2)
+
+
+def test_frames_are_those_on_screen_at_the_times(tmp_path):
     media = Media(write_media(tmp_path / "a.mkv", picture=clock, times=[0, 0.3, 1.0, 1.9]))
     shown = [picture.mean() / 100 for picture in media.pictures([0, 0.29, 0.3, 1.5, 1.95])]
     assert shown == pytest.approx([0, 0, 0.3, 1.0, 1.9], abs=0.03)

@@ -1,0 +1,1 @@
+"""Putting a checkpoint and its Space on the Hugging Face Hub."""
