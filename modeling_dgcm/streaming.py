@@ -99,7 +99,7 @@ class Segmenter:
 
         with closing(ahead(self._samples(media, frames, fps), self.batch_size)) as samples:
             # Only where the two neighbours hear all that a frame hears can they overrule it.
-            overlapping = 2 / fps <= self.processor.feature_extractor.window_seconds
+            overlapping = 2 / fps <= min(self.processor.feature_extractor.window_seconds, 2 * _REACH)
             yield from steadied(results(samples)) if overlapping else results(samples)
 
     def _samples(self, media: Media, frames: Iterator[Frame], fps: float) -> Generator[_Sample, None, None]:

@@ -58,6 +58,12 @@ def test_a_mask_stays_within_a_second_of_its_sound(tmp_path, length, other):
     assert 0.6 <= min(masked) <= 1.6 and 2.1 <= max(masked) <= 3.1
 
 
+@pytest.mark.parametrize("fps", [1, 1.5, 4])
+def test_one_short_sound_is_not_smoothed_away(tmp_path, fps):
+    path = write_media(tmp_path / "a.mp4", 5, sound=tones(5, (DOG, 1.9, 2.1)))
+    assert {result.time: result for result in tone_segmenter().stream(path, fps)}[2].objects
+
+
 def test_silence_gives_no_mask_whatever_the_model(tmp_path):
     model = tiny_model(use_depth=False)
     path = write_media(tmp_path / "a.mp4", sound=tones(2))
