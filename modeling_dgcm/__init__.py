@@ -11,10 +11,13 @@ from .errors import InputError
 from .feature_extraction_dgcm import DGCMFeatureExtractor
 from .image_processing_dgcm import DGCMImageProcessor
 from .loading import load_checkpoint
+from .media_source import Media
 from .modeling_dgcm import DGCMModel
 from .pipeline_dgcm import DGCMPipeline
 from .processing_dgcm import DGCMProcessor
+from .segmentation import Segmentation
 from .starter import starter_checkpoint
+from .streaming import Segmenter
 
 __all__ = [
     "DGCMConfig",
@@ -22,6 +25,9 @@ __all__ = [
     "DGCMPipeline",
     "DGCMProcessor",
     "InputError",
+    "Media",
+    "Segmentation",
+    "Segmenter",
     "load_checkpoint",
     "starter_checkpoint",
 ]

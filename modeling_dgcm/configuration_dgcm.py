@@ -14,6 +14,10 @@ PIPELINE_TASK = "audio-visual-segmentation"
 STAGES = [-4, -3, -2, -1]  # Strides 4 to 32, whether or not the network also exposes its stem.
 
 
+def _pipelines() -> dict[str, Any]:
+    return {PIPELINE_TASK: {"impl": "pipeline_dgcm.DGCMPipeline", "pt": ["AutoModel"]}}
+
+
 def timm_backbone(name: str) -> TimmBackboneConfig:
     """The config of a timm network with four stages, such as `resnet50` or `pvt_v2_b5.in1k`."""
     return TimmBackboneConfig(backbone=name.removeprefix("timm/"), out_indices=STAGES)
@@ -75,10 +79,16 @@ class DGCMConfig(PreTrainedConfig):
     def __post_init__(self, **kwargs: Any) -> None:
         if self.id2label is None and kwargs.get("num_labels", 2) == 2:  # type: ignore[has-type]
             self.id2label = {0: "background", 1: "object"}
+        kwargs.pop("custom_pipelines", None)
         super().__post_init__(**kwargs)
         self.label2id = {name: index for index, name in self.id2label.items()}
-        self.custom_pipelines = {PIPELINE_TASK: {"impl": "pipeline_dgcm.DGCMPipeline", "pt": ["AutoModel"]}}
+        if type(self).__module__.startswith("transformers_modules"):
+            # Only as remote code: `pipeline` distrusts any config with this field, even when the package is installed.
+            self.custom_pipelines = _pipelines()
         self._check()
+
+    def to_diff_dict(self) -> dict[str, Any]:
+        return super().to_diff_dict() | {"custom_pipelines": _pipelines()}
 
     @property
     def labels(self) -> list[str]:

@@ -1,6 +1,6 @@
 """Each frame's window of sound, as the log-mel features of VGGish or of Whisper."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any
 
@@ -17,6 +17,11 @@ STFT_WINDOW, STFT_HOP = 400, 160
 PATCH_HOP = 0.96  # seconds between AVSBench's VGGish patches
 VGGISH_SECONDS = 0.975  # 96 steps
 TARGET_RMS, MAX_GAIN = 0.1, 100.0
+
+
+def patch_count(num_samples: int) -> int:
+    """How many whole VGGish patches a 16 kHz sound has."""
+    return max(0, 1 + (num_samples - STFT_WINDOW) // STFT_HOP) // 96
 
 
 @cache
@@ -82,8 +87,13 @@ class DGCMFeatureExtractor(FeatureExtractionMixin):
         )
         return BatchFeature({"input_features": features})
 
-    def patch_timestamps(self, indices: Sequence[int] | np.ndarray) -> list[float]:
-        """The times at which frames hear AVSBench's patches. A longer window is centred on the patch."""
+    def patch_timestamps(self, indices: Iterable[int], num_samples: int | None = None) -> list[float]:
+        """The times at which frames hear AVSBench's patches. A longer window is centred on the patch.
+
+        As on AVSBench, frames past the last whole patch of `num_samples` at 16 kHz repeat it.
+        """
+        if num_samples is not None:
+            indices = [min(index, max(patch_count(num_samples), 1) - 1) for index in indices]
         lead = (self.window_seconds - VGGISH_SECONDS) / 2
         return [PATCH_HOP * index - lead - self.window_offset for index in indices]
 

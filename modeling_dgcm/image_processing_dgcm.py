@@ -47,9 +47,10 @@ def as_rgb(frame: Any) -> np.ndarray:
     return array.repeat(3, 2) if array.shape[2] == 1 else array[..., :3]
 
 
-def normalise(images: Tensor) -> Tensor:
-    """[N, 3 or 1, H, W] in 0..1 to [N, 3, H, W] with ImageNet's statistics."""
-    return (images - MEAN) / STD
+def normalise(images: Tensor, white: float = 1) -> Tensor:
+    """[N, 3 or 1, H, W] in 0..`white` to [N, 3, H, W] with ImageNet's statistics."""
+    images = images.expand(-1, 3, -1, -1).to(torch.float32, memory_format=torch.contiguous_format, copy=True)
+    return images.mul_(1 / white / STD).sub_(MEAN / STD)
 
 
 def scale_to_unit(maps: Tensor) -> Tensor:
@@ -109,7 +110,7 @@ class DGCMImageProcessor(BaseImageProcessor):
                 raise InputError(f"{name} has {len(maps)} maps for {len(frames)} frames.")
         pixels = self.resized([as_rgb(frame) for frame in frames])
         size = pixels.shape[-2:]
-        data: dict[str, Any] = {"pixel_values": normalise(pixels / 255)}
+        data: dict[str, Any] = {"pixel_values": normalise(pixels, 255)}
         if depth is not None:
             resized = [F.interpolate(_plane(one, "depth"), size, mode="bilinear", antialias=True) for one in depth]
             data["depth_values"] = normalise(scale_to_unit(torch.cat(resized)))

@@ -1,14 +1,15 @@
 """The fastest form of a network for the device that it is on."""
 
 import copy
-from typing import TypeVar
+from itertools import pairwise
+from typing import Any, cast
 
+import timm
 import torch
 from torch import nn
+from torch.nn.utils import fuse_conv_bn_eval
 
 from .errors import InputError, first_line
-
-Network = TypeVar("Network", bound=nn.Module)
 
 
 def pick_device(name: str | torch.device | None = None) -> torch.device:
@@ -30,8 +31,37 @@ def fastest_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
-def for_inference(network: Network) -> Network:
-    """A frozen, channels-last copy in its device's fastest dtype."""
-    fast = copy.deepcopy(network).eval().requires_grad_(False)
-    dtype = fastest_dtype(next(fast.parameters()).device)
-    return fast.to(dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+@torch.no_grad()
+def _fold_batch_norms(resnet: nn.Module) -> None:
+    """In timm's ResNets each BatchNorm is the module right after its convolution."""
+    for parent in list(resnet.modules()):
+        for (name, first), (norm_name, norm) in pairwise(list(parent.named_children())):
+            if type(first) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
+                setattr(parent, name, fuse_conv_bn_eval(first, norm))
+                setattr(parent, norm_name, nn.Identity())
+
+
+@torch.no_grad()
+def _fold_projection(modulator: Any, projection: nn.Sequential) -> None:
+    """A modulator's 3 x 3 convolution and the pixel decoder's narrowing 1 x 1 after it are one narrow convolution."""
+    wide, narrow = modulator.fuse, cast(nn.Conv2d, projection[0])
+    matrix = narrow.weight.flatten(1)
+    bias = matrix @ wide.bias + (0 if narrow.bias is None else narrow.bias)
+    wide.weight, wide.bias = nn.Parameter(torch.tensordot(matrix, wide.weight, 1)), nn.Parameter(bias)
+    wide.out_channels, projection[0] = narrow.out_channels, nn.Identity()
+
+
+def folded(model: Any) -> Any:
+    """A frozen copy of a `DGCMModel` in which consecutive linear steps are multiplied out."""
+    if model.inference_only:
+        return model
+    fast = copy.deepcopy(model).eval()
+    fast.inference_only = True
+    timm_name = getattr(fast.config.backbone_config, "backbone", None) or ""
+    if timm_name and timm.models.is_model_in_modules(timm_name, ["resnet"]):
+        for backbone in fast.backbones():
+            _fold_batch_norms(backbone)
+    projections = [fast.pixel_decoder.lateral, *fast.pixel_decoder.projections[::-1]]
+    for modulator, projection in zip(fast.modulators, projections, strict=False):
+        _fold_projection(modulator, projection)
+    return fast.requires_grad_(False)

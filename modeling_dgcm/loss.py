@@ -59,7 +59,7 @@ def match(
 
 
 def supervised_points(masks: Tensor, targets: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """Logits and targets [M, points] of masks [M, 1, h, w], mostly where they are unsure; everywhere if `count` is 0."""
+    """Logits and targets [M, points] of masks [M, 1, h, w], mostly where they are unsure; all if `count` is 0."""
     if not count:
         return resize(masks, targets.shape[-2:]).flatten(1), targets.flatten(1)
     with torch.no_grad():

@@ -18,7 +18,7 @@ from .configuration_dgcm import DGCMConfig
 from .dadm import DepthAwareModulator
 from .dgpf import ProgressiveFusion
 from .errors import InputError
-from .inference import for_inference
+from .inference import fastest_dtype, folded
 from .loss import matching_loss
 from .pipeline_dgcm import DGCMPipeline  # noqa: F401 (imported so that a saved model carries its code)
 from .pixel_decoder import PixelDecoder
@@ -28,7 +28,13 @@ from .query_decoder import QueryDecoder
 from .visual_encoder import VisualEncoder
 
 # Parameters with one block of rows for each label, in a model with probes.
-LABEL_ROWS = ("decoder.queries.", "decoder.query_positions.", "probes.sight.labels.", "probes.hearing.labels.")
+LABEL_ROWS = (
+    "decoder.queries.",
+    "decoder.query_positions.",
+    "probes.sight.labels.",
+    "probes.hearing.labels.",
+    "probes.hearing.memory_labels",
+)
 
 
 @dataclass
@@ -49,6 +55,7 @@ class DGCMModel(PreTrainedModel):
     input_modalities = ("image", "audio")
     _auto_class = "AutoModel"
     _supports_sdpa = True
+    inference_only = False
 
     def __init__(self, config: DGCMConfig) -> None:
         super().__init__(config)
@@ -162,13 +169,13 @@ class DGCMModel(PreTrainedModel):
             if used and given is not None and given.shape[0] != pixels.shape[0]:
                 raise InputError(f"{name} has {given.shape[0]} rows for {pixels.shape[0]} frames.")
 
-    def _backbones(self) -> list[nn.Module]:
+    def backbones(self) -> list[nn.Module]:
         return [encoder.backbone for encoder in (self.visual_encoder, self.depth_encoder) if encoder is not None]
 
     def train(self, mode: bool = True) -> Self:
         """Also freezes what the config says. Loading forgets `requires_grad`, but always ends by calling this."""
         super().train(mode)
-        frozen = self._backbones() if self.config.freeze_backbone else []
+        frozen = self.backbones() if self.config.freeze_backbone else []
         if self.config.freeze_audio_encoder and self.audio_encoder is not None:
             frozen.append(self.audio_encoder)
         for part in frozen:
@@ -212,11 +219,16 @@ class DGCMModel(PreTrainedModel):
         audio_fields, audio_state = load_audio_encoder(str(audio)) if settings.get("fusion") != "none" else ({}, {})
         backbone_config, backbone_state = load_backbone(str(visual))
         model = cls(DGCMConfig(**{"backbone_config": backbone_config, **audio_fields, **settings}))
-        for backbone in model._backbones():
+        for backbone in model.backbones():
             backbone.load_state_dict(backbone_state)
         if model.audio_encoder is not None:
             model.audio_encoder.load_state_dict(audio_state)
         return model
+
+    def save_pretrained(self, *args: Any, **kwargs: Any) -> None:
+        if self.inference_only:
+            raise InputError("The result of for_inference() cannot be saved. Save the model that it came from.")
+        super().save_pretrained(*args, **kwargs)
 
     def with_labels(self, labels: list[str]) -> Self:
         """A copy for other labels. Those that keep their name keep what was learned about them."""
@@ -238,5 +250,5 @@ class DGCMModel(PreTrainedModel):
         return model.to(self.device).train(self.training)
 
     def for_inference(self) -> Self:
-        """A copy in the fastest form for this model's device. It takes the same inputs and cannot be trained."""
-        return for_inference(self)
+        """A copy in the fastest form for this model's device. It takes the same inputs, but is not to train or save."""
+        return folded(self).to(fastest_dtype(self.device), memory_format=torch.channels_last)

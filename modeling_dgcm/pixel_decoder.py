@@ -1,7 +1,7 @@
 """Mask2Former's pixel decoder: deformable attention over three coarse maps, then a path up to stride 4.
 
-transformers' own has a fixed width of attention maths in the input's dtype and loses its initial offsets in custom
-code. The tests hold this one equal to it.
+transformers' own loses its initial offsets inside custom code, and samples with `grid_sample`, which is slow. The
+tests hold this one equal to it.
 """
 
 import math
@@ -17,20 +17,60 @@ LEVELS = 3
 POINTS = 4
 
 
-def sample_levels(values: Tensor, sizes: list[tuple[int, int]], cells: Tensor, weights: Tensor) -> Tensor:
-    """Weighted sums of bilinear samples, with zeros outside each map.
+class Levels:
+    """Several maps whose cells lie in one row of T tokens, and how to sample them between cells."""
 
-    values: [N, T, heads, D], the cells of all levels in a row. cells: [N, T, heads, levels, points, 2], where to
-    sample, as x and y in each level's cells. weights: [N, T, heads, levels, points]. Returns [N, T, heads * D].
-    """
-    count, tokens, heads, _ = values.shape
-    total = 0
-    for level, (maps, (height, width)) in enumerate(zip(values.split([h * w for h, w in sizes], 1), sizes)):
-        maps = maps.permute(0, 2, 3, 1).flatten(0, 1).unflatten(-1, (height, width))
-        grid = (2 * cells[:, :, :, level] + 1) / cells.new_tensor([width, height]) - 1
-        samples = F.grid_sample(maps.float(), grid.transpose(1, 2).flatten(0, 1), align_corners=False)
-        total = total + (samples * weights[:, :, :, level].transpose(1, 2).flatten(0, 1)[:, None]).sum(-1)
-    return total.reshape(count, -1, tokens).transpose(1, 2).to(values.dtype)
+    def __init__(self, sizes: list[tuple[int, int]], heads: int, device: torch.device) -> None:
+        self.sizes, self.heads = sizes, heads
+
+        def per_sample(values: list[int]) -> Tensor:
+            return torch.tensor(values, device=device, dtype=torch.int32).repeat_interleave(POINTS).repeat(heads)
+
+        # Each map gets a border of zeros, one cell before and two after, so that no corner needs a bounds check.
+        areas = [(height + 3) * (width + 3) for height, width in sizes]
+        self.heights, self.widths = (per_sample(list(sides)).float() for sides in zip(*sizes, strict=True))
+        self.row_step = per_sample([(width + 3) * heads for _, width in sizes])
+        head = torch.arange(heads, device=device, dtype=torch.int32).repeat_interleave(LEVELS * POINTS)
+        self.origin = per_sample([heads * sum(areas[:level]) for level in range(LEVELS)]) + self.row_step + heads + head
+
+        centres = [[(torch.arange(side, device=device) + 0.5) / side for side in size] for size in sizes]
+        rows, columns = torch.cat([torch.cartesian_prod(*both) for both in centres]).T[..., None]
+        self.y, self.x = rows * self.heights - 0.5, columns * self.widths - 0.5  # [T, samples], in each level's cells
+
+    def split(self, tokens: Tensor) -> list[Tensor]:
+        """[N, T, C] to a map [N, C, h, w] for each level."""
+        parts = tokens.split([height * width for height, width in self.sizes], 1)
+        return [to_maps(part, size) for part, size in zip(parts, self.sizes, strict=True)]
+
+    def sample(self, values: Tensor, offsets: Tensor, weights: Tensor) -> Tensor:
+        """Weighted sums of bilinear samples of `values` [N, T, C], as one gather.
+
+        `offsets` [N, T, samples * 2] are x and y from each token's own centre, and `weights` [N, T, samples] are
+        float32, where samples = heads * levels * points. Coordinates are float32 whatever the model's dtype.
+        """
+        bordered = [F.pad(maps.permute(0, 2, 3, 1), (0, 0, 1, 2, 1, 2)).flatten(1, 2) for maps in self.split(values)]
+        table = torch.cat(bordered, 1).float()
+        lowest = self.widths.new_tensor(-1)
+        x = (self.x + offsets[..., 0::2]).nan_to_num().clamp(lowest, self.widths)
+        y = (self.y + offsets[..., 1::2]).nan_to_num().clamp(lowest, self.heights)
+        left, top = x.detach().floor(), y.detach().floor()
+        frames = torch.arange(table.shape[0], device=table.device, dtype=torch.int32) * (table.shape[1] * self.heads)
+        first = top.int() * self.row_step + left.int() * self.heads + self.origin + frames[:, None, None]
+        second = first + self.row_step
+        lower, rightward = weights * (y - top), x - left
+        upper = weights - lower
+        upper_right, lower_right = upper * rightward, lower * rightward
+
+        def bags(*corners: Tensor) -> Tensor:
+            return torch.cat([corner.reshape(-1, LEVELS * POINTS) for corner in corners], 1)
+
+        sums = F.embedding_bag(
+            bags(first, first + self.heads, second, second + self.heads),
+            table.view(-1, values.shape[-1] // self.heads),
+            per_sample_weights=bags(upper - upper_right, upper_right, lower - lower_right, lower_right),
+            mode="sum",
+        )
+        return sums.view_as(values).to(values.dtype)
 
 
 class DeformableAttention(nn.Module):
@@ -53,13 +93,10 @@ class DeformableAttention(nn.Module):
         self.sampling_offsets.weight.zero_()
         self.attention_weights.weight.zero_()
 
-    def forward(self, tokens: Tensor, positions: Tensor, centres: Tensor, sizes: list[tuple[int, int]]) -> Tensor:
+    def forward(self, tokens: Tensor, positions: Tensor, levels: Levels) -> Tensor:
         queries = tokens + positions
-        offsets = self.sampling_offsets(queries).unflatten(-1, (self.heads, LEVELS, POINTS, 2))
-        weights = self.attention_weights(queries).unflatten(-1, (self.heads, -1)).float().softmax(-1)
-        values = self.value_proj(tokens).unflatten(-1, (self.heads, -1))
-        cells = centres[:, None, :, None] + offsets  # float32, whatever the model's dtype
-        return self.output_proj(sample_levels(values, sizes, cells, weights.unflatten(-1, (LEVELS, POINTS))))
+        weights = self.attention_weights(queries).unflatten(-1, (self.heads, -1)).float().softmax(-1).flatten(2)
+        return self.output_proj(levels.sample(self.value_proj(tokens), self.sampling_offsets(queries), weights))
 
 
 class DeformableLayer(nn.Module):
@@ -71,18 +108,9 @@ class DeformableLayer(nn.Module):
         self.feed_forward = mlp(width, config.encoder_ffn_size, width)
         self.feed_forward_norm = nn.LayerNorm(width)
 
-    def forward(self, tokens: Tensor, positions: Tensor, centres: Tensor, sizes: list[tuple[int, int]]) -> Tensor:
-        tokens = self.attention_norm(tokens + self.attention(tokens, positions, centres, sizes))
+    def forward(self, tokens: Tensor, positions: Tensor, levels: Levels) -> Tensor:
+        tokens = self.attention_norm(tokens + self.attention(tokens, positions, levels))
         return self.feed_forward_norm(tokens + self.feed_forward(tokens))
-
-
-def cell_centres(sizes: list[tuple[int, int]], device: torch.device) -> Tensor:
-    """[T, levels, 2]: where the centre of each cell of each level lies on every level, as x and y in its cells."""
-    centres = []
-    for height, width in sizes:
-        rows, columns = ((torch.arange(length, device=device) + 0.5) / length for length in (height, width))
-        centres.append(torch.stack(torch.meshgrid(columns, rows, indexing="xy"), -1).flatten(0, 1))
-    return torch.cat(centres)[:, None] * torch.tensor([(w, h) for h, w in sizes], device=device) - 0.5
 
 
 class PixelDecoder(nn.Module):
@@ -91,6 +119,7 @@ class PixelDecoder(nn.Module):
     def __init__(self, config: DGCMConfig, channels: list[int]) -> None:
         super().__init__()
         width = config.hidden_size
+        self.heads = config.num_attention_heads
         groups = min(32, width // 8)
         self.projections = nn.ModuleList(
             nn.Sequential(nn.Conv2d(size, width, 1), nn.GroupNorm(groups, width)) for size in channels[:0:-1]
@@ -106,15 +135,12 @@ class PixelDecoder(nn.Module):
         )
 
     def forward(self, maps: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
-        levels = [project(level) for project, level in zip(self.projections, maps[:0:-1], strict=True)]
-        sizes = [(level.shape[2], level.shape[3]) for level in levels]
-        tokens = torch.cat([to_tokens(level) for level in levels], 1)
-        positions = torch.cat(
-            [sine_positions(level) + self.level_embedding.weight[i] for i, level in enumerate(levels)]
-        )
-        centres = cell_centres(sizes, tokens.device)
+        coarse = [project(level) for project, level in zip(self.projections, maps[:0:-1], strict=True)]
+        levels = Levels([(level.shape[2], level.shape[3]) for level in coarse], self.heads, maps[0].device)
+        tokens = torch.cat([to_tokens(level) for level in coarse], 1)
+        embeddings = self.level_embedding.weight
+        positions = torch.cat([sine_positions(level) + embeddings[index] for index, level in enumerate(coarse)])
         for layer in self.layers:
-            tokens = layer(tokens, positions, centres, sizes)
-        parts = tokens.split([height * width for height, width in sizes], 1)
-        levels = [to_maps(part, size) for part, size in zip(parts, sizes, strict=True)]
-        return self.output(self.lateral(maps[0]) + resize(levels[-1], maps[0].shape[-2:])), levels
+            tokens = layer(tokens, positions, levels)
+        coarse = levels.split(tokens)
+        return self.output(self.lateral(maps[0]) + resize(coarse[-1], maps[0].shape[-2:])), coarse

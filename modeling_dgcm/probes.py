@@ -14,6 +14,8 @@ from .image_processing_dgcm import UNLABELLED
 from .layers import resize, to_maps, to_tokens
 from .query_decoder import Prediction
 
+REMEMBERED = 512
+RIVALRY = 0.5
 NEVER = -1e4  # A logit that is finite in every dtype.
 
 
@@ -41,17 +43,25 @@ class SightProbe(nn.Module):
 
 
 class HearingProbe(nn.Module):
-    """An audio encoder's vector to a narrower one, and to a logit for each label's sound."""
+    """An audio encoder's vector to a narrower one, and to a logit for each label's sound. Label 0 is none of them."""
 
     mean: Tensor
     deviation: Tensor
+    memory: Tensor
+    memory_labels: Tensor
 
     def __init__(self, in_features: int, width: int, num_labels: int) -> None:
         super().__init__()
         self.register_buffer("mean", torch.zeros(in_features))
         self.register_buffer("deviation", torch.ones(in_features))
+        # Some of the vectors that it was fitted on, with their labels, to rehearse when it is fitted to new ones.
+        self.register_buffer("memory", torch.zeros(REMEMBERED, in_features))
+        self.register_buffer("memory_labels", torch.zeros(num_labels, REMEMBERED))
         self.embed = nn.Sequential(nn.Dropout(0.3), nn.Linear(in_features, width), nn.GELU())
         self.labels = nn.Linear(width, num_labels)
+
+    def start(self) -> None:
+        self.labels.bias.fill_(-3)
 
     def forward(self, embeddings: Tensor) -> tuple[Tensor, Tensor]:
         hidden = self.embed((embeddings - self.mean) / self.deviation)
@@ -79,8 +89,15 @@ def against_the_rest(logits: Tensor) -> Tensor:
 
 
 def corrected(correction: Prediction, seen: Tensor, heard: Tensor) -> tuple[Tensor, Tensor]:
-    """The probes' logits [N, K, h, w] and [N, K] plus the decoder's corrections."""
-    return correction.masks + resize(seen, correction.masks.shape[-2:]), correction.classes[..., 0] + heard
+    """The probes' logits [N, K, h, w] and [N, K] plus the decoder's corrections.
+
+    A label loses by what its rivals explain of the sound. So a sound that is plainly something else masks nothing,
+    and an unclear one goes to the likeliest thing in view.
+    """
+    others = torch.eye(heard.shape[1], device=heard.device) * NEVER
+    rivals = (heard[:, None].float() + others).logsumexp(-1)
+    sounding = heard - RIVALRY * rivals + correction.classes[..., 0]
+    return correction.masks + resize(seen, correction.masks.shape[-2:]), sounding
 
 
 def as_queries(seen: Tensor, sounding: Tensor) -> Prediction:
@@ -97,20 +114,27 @@ def as_queries(seen: Tensor, sounding: Tensor) -> Prediction:
     return Prediction(torch.cat([classes, own.new_zeros(count, labels, 1)], -1), masks)
 
 
-def sounding_as_labels(mask_labels: list[Tensor], class_labels: list[Tensor], num_labels: int) -> tuple[Tensor, Tensor]:
-    """Label maps [N, H, W] and heard labels [N, K] from the usual targets, which show only what sounds."""
+def labels_present(class_labels: list[Tensor], num_labels: int) -> Tensor:
+    """[N, K], 1 where a frame has a mask of the label."""
+    return torch.stack([F.one_hot(labels, num_labels).sum(0).clamp_max(1) for labels in class_labels]).float()
+
+
+def sight_targets(
+    mask_labels: list[Tensor], class_labels: list[Tensor], visible: Tensor | None, num_labels: int
+) -> tuple[Tensor, Tensor]:
+    """Label maps [N, H, W], and [N, K] marking the labels that a map would not show even if they were in view.
+
+    Without `visible` the maps come from the usual targets, in which a silent object is background.
+    """
+    hidden = labels_present(class_labels, num_labels) == 0
+    hidden[:, 0] = False
+    if visible is not None:
+        return visible, torch.zeros_like(hidden)
     maps = mask_labels[0].new_full((len(mask_labels), *mask_labels[0].shape[1:]), UNLABELLED, dtype=torch.long)
-    heard = maps.new_zeros(len(maps), num_labels, dtype=torch.float32)
-    for frame, (masks, labels) in enumerate(zip(mask_labels, class_labels, strict=True)):
-        heard[frame, labels] = 1
+    for ids, masks, labels in zip(maps, mask_labels, class_labels, strict=True):
         for mask, label in zip(masks, labels, strict=True):
-            maps[frame].masked_fill_(mask > 0.5, label)
-    return maps, heard
-
-
-def hidden_labels(heard: Tensor) -> Tensor:
-    """[N, K]: the labels that may be in view although a mask of what sounds calls them background."""
-    return (heard == 0) & (torch.arange(heard.shape[1], device=heard.device) > 0)
+            ids.masked_fill_(mask > 0.5, label)
+    return maps, hidden
 
 
 def sight_loss(seen: Tensor, visible: Tensor, hidden: Tensor) -> Tensor:
@@ -128,9 +152,14 @@ def sight_loss(seen: Tensor, visible: Tensor, hidden: Tensor) -> Tensor:
     return -(right * known).mean((1, 2, 3)).sum()
 
 
-def hearing_loss(logits: Tensor, heard: Tensor, weights: Tensor | None = None) -> Tensor:
-    """Binary cross-entropy of [N, K], summed over frames and over labels other than the background."""
-    return F.binary_cross_entropy_with_logits(logits.float(), heard, weights, reduction="none")[:, 1:].sum()
+def hearing_targets(heard: Tensor) -> Tensor:
+    """[N, K] with label 0 set where no other is."""
+    return torch.cat([1 - heard[:, 1:].amax(1, keepdim=True), heard[:, 1:]], 1)
+
+
+def hearing_loss(logits: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
+    """Binary cross-entropy of [N, K], summed."""
+    return F.binary_cross_entropy_with_logits(logits.float(), targets, weights, reduction="sum")
 
 
 def probe_losses(
@@ -144,13 +173,11 @@ def probe_losses(
     num_frames: float,
 ) -> dict[str, Tensor]:
     """The loss of the probes alone and with the decoder's corrections; each pair is (seen, heard) logits."""
-    if visible is None or heard is None:
-        visible, heard = sounding_as_labels(mask_labels, class_labels, config.num_labels)
-        hidden = hidden_labels(heard)
-    else:
-        hidden = torch.zeros_like(heard, dtype=torch.bool)
+    visible, hidden = sight_targets(mask_labels, class_labels, visible, config.num_labels)
+    heard = hearing_targets(labels_present(class_labels, config.num_labels) if heard is None else heard)
     # A query's verdict matters only as far as it has a mask, so it learns the odds of what is in view.
     in_view = final[0].detach().float().softmax(1).amax((2, 3))
+    in_view[:, 0] = 0
     terms = {
         "sight": config.mask_weight * sight_loss(probed[0], visible, hidden),
         "hearing": config.class_weight * hearing_loss(probed[1], heard) / 8,

@@ -13,7 +13,7 @@ from transformers import BatchFeature, ProcessorMixin
 from .configuration_dgcm import DGCMConfig
 from .depth import DEFAULT_DEPTH_MODEL, DEFAULT_DEPTH_SIZE, DepthEstimator
 from .errors import InputError
-from .feature_extraction_dgcm import PATCH_HOP, VGGISH_SECONDS, DGCMFeatureExtractor
+from .feature_extraction_dgcm import DGCMFeatureExtractor, patch_count
 from .image_processing_dgcm import DGCMImageProcessor
 from .layers import resize
 from .waveform import SAMPLING_RATE, to_mono_16k
@@ -99,10 +99,8 @@ class DGCMProcessor(ProcessorMixin):
         if audio is not None:
             waveform = to_mono_16k(audio, sampling_rate)  # type: ignore[arg-type]
             if timestamps is None:
-                # As on AVSBench, frames past the last whole patch repeat it.
-                last = max(0, int((len(waveform) / SAMPLING_RATE - VGGISH_SECONDS) / PATCH_HOP + 1e-9))
-                frames = last + 1 if videos is None else len(videos)
-                timestamps = self.feature_extractor.patch_timestamps(np.arange(frames).clip(max=last))
+                frames = max(patch_count(len(waveform)), 1) if videos is None else len(videos)
+                timestamps = self.feature_extractor.patch_timestamps(range(frames), len(waveform))
             data.update(self.feature_extractor(waveform, SAMPLING_RATE, timestamps))
         return BatchFeature(data)
 

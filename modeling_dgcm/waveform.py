@@ -11,6 +11,17 @@ from .errors import InputError
 SAMPLING_RATE = 16000
 
 
+def _mix(channels: np.ndarray) -> np.ndarray:
+    """The mean of the channels, as on AVSBench, but without dead ones, and with any that is wired backwards flipped."""
+    channels = channels.astype(np.float32, copy=False)
+    products = channels @ channels.T
+    energies = products.diagonal()
+    loudest = energies.argmax()
+    signs = np.where(products[loudest] < -0.9 * np.sqrt(energies) * np.sqrt(energies[loudest]), -1, 1)
+    weights = signs * ~(energies < 1e-4 * energies[loudest])
+    return (weights / np.abs(weights).sum()).astype(np.float32) @ channels
+
+
 def to_mono_16k(waveform: Any, sampling_rate: float) -> np.ndarray:
     """From [samples], or 2-D with channels on the shorter axis; floats in -1..1, or integer PCM."""
     if isinstance(waveform, torch.Tensor):
@@ -29,7 +40,7 @@ def to_mono_16k(waveform: Any, sampling_rate: float) -> np.ndarray:
     if samples.dtype.kind != "f":
         samples = samples / 2.0 ** (8 * samples.itemsize - 1) - (samples.dtype.kind == "u")
     if samples.ndim == 2:
-        samples = samples.mean(int(np.argmin(samples.shape)))
+        samples = _mix(samples.T if samples.shape[1] < samples.shape[0] else samples)
     samples = samples.astype(np.float32, copy=False)
     if not np.isfinite(samples).all():
         raise InputError("audio holds NaN or infinite samples.")

@@ -1,7 +1,13 @@
 """Small random-weight models with the real architecture."""
 
 import torch
-from transformers import Dinov2Config, WhisperConfig
+from transformers import (
+    DepthAnythingConfig,
+    DepthAnythingForDepthEstimation,
+    Dinov2Config,
+    DPTImageProcessor,
+    WhisperConfig,
+)
 
 from modeling_dgcm import DGCMConfig, DGCMModel, DGCMProcessor
 from modeling_dgcm.configuration_dgcm import timm_backbone
@@ -54,3 +60,25 @@ def tiny_model(**overrides):
 
 def tiny_processor(config, **settings):
     return DGCMProcessor.for_model(config, **{"image_size": 64} | settings)
+
+
+def save_tiny_depth_model(folder, kind="relative"):
+    """Depth Anything's architecture and preprocessing, at 56 px."""
+    torch.manual_seed(0)
+    backbone = {"model_type": "dinov2", "hidden_size": 16, "num_hidden_layers": 4, "num_attention_heads": 2}
+    config = DepthAnythingConfig(
+        backbone_config=backbone | {"out_indices": [1, 2, 3, 4], "reshape_hidden_states": False},
+        reassemble_hidden_size=16,
+        neck_hidden_sizes=[8] * 4,
+        fusion_hidden_size=8,
+        head_hidden_size=8,
+        initializer_range=0.1,
+        depth_estimation_type=kind,
+    )
+    model = DepthAnythingForDepthEstimation(config)
+    model.head.conv3.bias.data.fill_(1)
+    model.save_pretrained(folder)
+    statistics = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
+    sizing = {"size": {"height": 56, "width": 56}, "keep_aspect_ratio": True, "ensure_multiple_of": 14}
+    DPTImageProcessor(**sizing, **statistics).save_pretrained(folder)
+    return str(folder)

@@ -1,0 +1,89 @@
+"""Duets: two photos side by side, under the left one's sound, the right one's, silence, and a sound off screen."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import av
+import numpy as np
+from PIL import Image
+
+from datasets_scripts.compose.corpus import OTHER, Corpus, Photo
+from datasets_scripts.compose.foley import Rng
+from datasets_scripts.schema import SAMPLING_RATE as RATE
+from modeling_dgcm.errors import InputError
+
+CORE = ("person", "dog", "cat", "bird", "cow", "sheep")
+HALF = (320, 256)
+SECONDS, FPS = 3, 2
+TIMES = [SECONDS * (turn + 0.5) for turn in range(4)]  # of the frames that are scored
+FAINT_NOISE = 1e-3  # -60 dBFS
+Item = TypeVar("Item")
+
+
+@dataclass
+class Duet:
+    labels: tuple[str, str]
+    pixels: np.ndarray  # uint8 [256, 640, 3]
+    objects: np.ndarray  # bool [2, 256, 640]
+    sound: np.ndarray  # the four turns
+
+    def write(self, path: Path) -> None:
+        with av.open(path, "w") as container:
+            video = container.add_stream("libx264", FPS, {"crf": "18"}, width=2 * HALF[0], height=HALF[1])
+            audio = container.add_stream("aac", RATE, layout="mono")
+            picture = av.VideoFrame.from_ndarray(self.pixels, "rgb24")
+            for picture.pts in range(len(TIMES) * SECONDS * FPS):
+                container.mux(video.encode(picture))
+            sound = av.AudioFrame.from_ndarray(self.sound[None], "fltp", "mono")
+            sound.sample_rate, sound.pts = RATE, 0
+            container.mux([*video.encode(), *audio.encode(sound), *audio.encode()])
+
+    def score(self, masks: Sequence[np.ndarray]) -> list[dict[str, Any]]:
+        """A row for each figure of each turn, from the boolean masks at `TIMES`."""
+        rows: list[tuple[str, str, float]] = []
+        for label, mask, loud, quiet in zip(self.labels, masks, self.objects, self.objects[::-1], strict=False):
+            rows += [("J", label, (mask & loud).sum() / (mask | loud).sum()), ("leak", label, mask[quiet].mean())]
+        rows += [("silence", "", masks[2].mean()), ("off-screen", "", masks[3].mean())]
+        return [{"figure": figure, "label": label, "value": float(value)} for figure, label, value in rows]
+
+
+def turn(samples: np.ndarray) -> np.ndarray:
+    """A sound looped, and cut so that its loudest second is in the middle."""
+    looped = np.resize(samples, len(samples) + RATE)
+    energy = np.cumsum(np.square(looped, dtype=np.float64))
+    start = np.argmax(energy[RATE:] - energy[:-RATE]) - (SECONDS - 1) * RATE // 2
+    return samples.take(np.arange(start, start + SECONDS * RATE), mode="wrap")
+
+
+def half(photo: Photo, label: str) -> tuple[np.ndarray, np.ndarray]:
+    mask = Image.fromarray(photo.ids(["background", label]) == 1).resize(HALF, Image.Resampling.NEAREST)
+    return np.asarray(Image.fromarray(photo.pixels()).resize(HALF, Image.Resampling.BILINEAR)), np.asarray(mask)
+
+
+def _choose(rng: Rng, items: Sequence[Item], what: str) -> Item:
+    if not items:
+        raise InputError(f"The corpus has no {what} for a duet.")
+    return items[rng.integers(len(items))]
+
+
+def make_duet(rng: Rng, corpus: Corpus, labels: tuple[str, str], variant: int) -> Duet:
+    """Even variants have digital silence and a third class off screen; odd ones faint noise and a sound of no class."""
+
+    def photo(label: str) -> tuple[np.ndarray, np.ndarray]:
+        photos = [photo for photo in corpus.photos if photo.mask is not None and photo.labels == [label]]
+        return half(_choose(rng, photos, f"photo of {label}"), label)
+
+    def sound(label: str) -> np.ndarray:
+        return turn(
+            _choose(rng, [sound for sound in corpus.sounds if sound.label == label], f"sound of {label}").load()
+        )
+
+    (left, left_mask), (right, right_mask) = map(photo, labels)
+    third = OTHER if variant % 2 else rng.choice([label for label in CORE if label not in labels])
+    quiet = rng.normal(0, FAINT_NOISE * (variant % 2), SECONDS * RATE)
+    empty = np.zeros_like(left_mask)
+    objects = np.stack([np.hstack([left_mask, empty]), np.hstack([empty, right_mask])])
+    turns = np.concatenate([*map(sound, labels), quiet, sound(third)], dtype=np.float32)
+    return Duet(labels, np.hstack([left, right]), objects, turns)

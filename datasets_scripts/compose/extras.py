@@ -1,0 +1,43 @@
+"""More photos and sounds from openly licensed Debian packages, as extras.csv lists them. All are for training."""
+
+import re
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from datasets_scripts.compose.corpus import Corpus, Photo, Sound, read_sound
+from datasets_scripts.tables import read_table
+from modeling_dgcm.errors import InputError
+
+SHARE = Path("/usr/share")
+MOST_FILES = 200  # a row
+
+
+def _expand(pattern: str) -> list[str]:
+    """`a{b|c}` to `ab` and `ac`."""
+    group = re.search(r"\{(.*?)\}", pattern)
+    return [pattern.replace(group[0], choice) for choice in group[1].split("|")] if group else [pattern]
+
+
+def _opaque(path: Path) -> np.ndarray:
+    with Image.open(path) as image:
+        return (np.asarray(image.convert("RGBA"))[..., 3] > 127).astype(np.uint8)
+
+
+def read_extras(share: Path = SHARE) -> Corpus:
+    corpus, missing = Corpus(), set()
+    for row in read_table(Path(__file__).with_name("extras.csv"), ["package", "files", "label", "kind"]):
+        files = sorted(file for pattern in _expand(row["files"]) for file in share.glob(pattern))
+        if not files:
+            missing.add(row["package"])
+        for file in files[:: len(files) // MOST_FILES + 1]:
+            if file.suffix == ".png":
+                names = ("background", row["label"])
+                corpus.photos.append(Photo(file, [row["label"]], "train", "cutout", partial(_opaque, file), names))
+            else:
+                corpus.sounds.append(Sound(partial(read_sound, file), row["label"], row["kind"], "train"))
+    if missing:
+        raise InputError(f"Install Debian's {', '.join(sorted(missing))}, or pass --no-extras.")
+    return corpus
