@@ -8,7 +8,7 @@ from datasets_scripts import schema
 from datasets_scripts.store import open_split
 from modeling_dgcm.image_processing_dgcm import MEAN, STD
 from modeling_dgcm.training.augment import Geometry
-from modeling_dgcm.training.batches import ClipBatches, collate
+from modeling_dgcm.training.batches import ClipBatches
 from modeling_dgcm.training.recipe import Augmentation
 
 EVERYTHING = ["augment.scales=[0.5, 0.8, 1.3, 2]", "augment.flip=true", "augment.color=true"]
@@ -35,7 +35,9 @@ def test_without_augmentation_a_clip_is_what_the_processor_makes_of_it(tmp_path)
 
 def test_a_step_is_the_same_however_it_is_shared_out(clips):
     whole, thirds = (batches(clips, *EVERYTHING, shares=n, batch_size=4, negative_share=0.5) for n in (1, 3))
-    assert_identical(whole[7], collate([thirds[index] for index in (21, 22, 23)]))
+    parts = [thirds[index] for index in (21, 22, 23)]
+    for key, frames in whole[7].items():
+        assert_identical(list(frames), [frame for part in parts for frame in part[key]])
     other_seed = batches(clips, *EVERYTHING, batch_size=4, negative_share=0.5, seed=1)
     assert not torch.equal(whole[7]["pixel_values"], other_seed[7]["pixel_values"])
 

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 from unittest import mock
 
@@ -6,9 +7,9 @@ import pytest
 import torch
 from filelock import FileLock
 from huggingface_hub import ModelCard
-from huggingface_hub.utils import filter_repo_objects
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tiny import starter_like, tiny_model, tiny_processor
 from training_clips import LABELS, assert_identical, log, on_cpu, prepare, short_recipe, snapshot, state  # noqa: F401
 
 from datasets_scripts.store import open_split
@@ -28,11 +29,12 @@ def data(tmp_path_factory):
 
 
 @pytest.fixture
-def run(data, tmp_path, finished={}):  # noqa: B006
+def run(data, tmp_path, tmp_path_factory):
     """A copy of one finished run."""
-    if not finished:
-        train(short_recipe(FROZEN), data, finished.setdefault("path", tmp_path / "original"))
-    return shutil.copytree(finished["path"], tmp_path / "run")
+    original = tmp_path_factory.getbasetemp() / "finished-run"
+    if not original.exists():
+        train(short_recipe(FROZEN), data, original)
+    return shutil.copytree(original, tmp_path / "run")
 
 
 def command(data, run, *more):
@@ -160,11 +162,35 @@ def test_fine_tuning_takes_only_overrides_that_the_weights_fit(data, run, tmp_pa
 
 
 def test_push_to_hub_sends_the_checkpoint_alone_to_a_private_repository(data, run):
+    (run / "notes.txt").write_text("private")
+    sent = set()
     with mock.patch("huggingface_hub.HfApi", autospec=True) as hub:
+        hub().create_repo.return_value.repo_id = "me/model"
+        hub().upload_folder.side_effect = lambda repo_id, folder_path: sent.update(os.listdir(folder_path))
         command(data, run, "batch_size=3", FROZEN, "--push-to-hub", "me/model")
-    hub.return_value.create_repo.assert_called_once_with("me/model", private=True, exist_ok=True)
-    upload = hub.return_value.upload_folder.call_args.kwargs
-    files = [path.relative_to(run).as_posix() for path in upload["folder_path"].rglob("*") if path.is_file()]
-    sent = set(filter_repo_objects(files, ignore_patterns=upload["ignore_patterns"]))
+        hub().create_repo.assert_called_once_with(repo_id="me/model", private=True, exist_ok=True)
     assert {"README.md", "config.json", "model.safetensors", "modeling_dgcm.py"} <= sent
-    assert not any(name.startswith(("training/", ".")) for name in sent)
+    assert not {"training", "notes.txt"} & sent
+
+
+def test_a_hub_that_refuses_stops_the_run_before_it_starts(data, tmp_path):
+    with mock.patch("huggingface_hub.HfApi.create_repo", side_effect=RuntimeError("401 Unauthorized")):  # noqa: SIM117
+        with pytest.raises(SystemExit, match="Cannot push to me/model: 401"):
+            command(data, tmp_path / "run", "--push-to-hub", "me/model")
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_run_on_cached_features_resumes_exactly_and_removes_its_cache(data, tmp_path, monkeypatch):
+    model = tiny_model(**starter_like())
+    for part in (model, tiny_processor(model.config, image_size=56)):
+        part.save_pretrained(tmp_path / "start")
+    settings = {"cache_features": True, "probe_steps": 2, "save_every": 1, "init_from": str(tmp_path / "start")}
+    recipe = short_recipe("augment.flip=false", **settings)
+    train(recipe, data, tmp_path / "unbroken")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(loop, "evaluate_model", mock.Mock(side_effect=KeyboardInterrupt))
+        train(recipe, data, tmp_path / "run")
+    assert any((tmp_path / "run" / ".feature-cache").iterdir())
+    train(recipe, data, tmp_path / "run")
+    assert_identical(state(tmp_path / "run"), state(tmp_path / "unbroken"))
+    assert not (tmp_path / "run" / ".feature-cache").exists()

@@ -1,17 +1,17 @@
 """Batches as a pure function of the seed and the step, so that a run resumes exactly, on any number of devices."""
 
-from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, Protocol
 
 import numpy as np
 import torch
 from PIL import Image
-from transformers import BatchFeature
 
-from datasets_scripts.schema import SAMPLING_RATE, UNLABELLED, Clip
+from datasets_scripts.schema import UNLABELLED, Clip
 from datasets_scripts.store import ClipDataset
 
+from ..evaluation.listening import stranger
 from ..processing_dgcm import DGCMProcessor
 from .augment import Geometry, jitter_color
 from .recipe import Recipe
@@ -38,16 +38,20 @@ class ClipBatches:
         self.dataset, self.processor, self.recipe, self.shares = dataset, processor, recipe, shares
 
     def __getitem__(self, index: int) -> Batch:
+        """Frames are independent, so clips of any length join into one row of frames."""
         first, last = (share * self.recipe.batch_size // self.shares for share in (index, index + 1))
-        return collate([self._example(place) for place in range(first, last)])
+        images, sounds = zip(*map(self._example, range(first, last)), strict=True)
+        joined: dict[str, Any] = {key: [frame for clip in images for frame in clip[key]] for key in images[0]}
+        return {**self.processor(**joined), "input_features": torch.cat(sounds)}
 
-    def _example(self, place: int) -> Mapping[str, Any]:
+    def _example(self, place: int) -> tuple[dict[str, Any], torch.Tensor]:
         epoch, position = divmod(place, len(self.dataset))
-        clip = self.dataset[_epoch_order(self.recipe.seed, epoch, len(self.dataset))[position]]
-        rng = np.random.default_rng([self.recipe.seed, CLIP, place])
-        images = self._images(clip, negative := rng.random() < self.recipe.negative_share, rng)
-        waveform = self._wrong_sound(clip, rng) if negative else clip.waveform
-        return clip_inputs(self.processor, clip, clip.labelled, waveform, **images)
+        index = _epoch_order(self.recipe.seed, epoch, len(self.dataset))[position]
+        clip, rng = self.dataset[index], np.random.default_rng([self.recipe.seed, CLIP, place])
+        negative = rng.random() < self.recipe.negative_share
+        images = self._images(clip, negative, rng)
+        heard = self._wrong_sound(index, clip, rng) if negative else clip
+        return images, heard.hear(self.processor.feature_extractor, len(clip.labelled))
 
     def _images(self, clip: Clip, negative: bool, rng: np.random.Generator) -> dict[str, Any]:
         settings, sizing = self.recipe.augment, self.processor.image_processor
@@ -72,17 +76,14 @@ class ClipBatches:
             images["depth"] = [geometry.pad(depth, float(depth.min())) for depth in maps]
         return images
 
-    def _wrong_sound(self, clip: Clip, rng: np.random.Generator) -> np.ndarray:
-        """Silence, noise, or a clip's sound whose classes are known to be absent from this one."""
-        length, names = len(clip.waveform), self.dataset.info.labels
-        shown = {names[label] for ids in clip.visible or clip.masks for label in np.unique(ids) if label != UNLABELLED}
-        present = shown | set(clip.sounds)
-        others = [i for i, heard in enumerate(self.dataset.sounds) if heard and present.isdisjoint(heard)]
-        kind = rng.choice(["silence", "noise", "other"] if clip.sounds and others else ["silence", "noise"])
-        if kind == "other":
-            return np.resize(self.dataset.waveform(rng.choice(others)), length)
+    def _wrong_sound(self, index: int, clip: Clip, rng: np.random.Generator) -> Clip:
+        """This clip with silence or noise, or a clip whose sound's classes are known to be absent from this one."""
+        other = stranger(self.dataset, index, clip, rng) if clip.sounds else None
+        kind = rng.choice(["silence", "noise", "other"] if other else ["silence", "noise"])
+        if other and kind == "other":
+            return self.dataset[other[1]]
         level = 10 ** (rng.uniform(*NOISE_DBFS) / 20) if kind == "noise" else 0
-        return rng.normal(0, level, length).astype(np.float32)
+        return replace(clip, waveform=rng.normal(0, level, len(clip.waveform)).astype(np.float32))
 
 
 class Steps(torch.utils.data.Dataset):
@@ -94,27 +95,6 @@ class Steps(torch.utils.data.Dataset):
     def __getitem__(self, step: int) -> dict[int, Batch]:
         micro_steps = range(step * self.accumulation, (step + 1) * self.accumulation)
         return {index: self.batches[index] for index in (micro * self.ranks + self.rank for micro in micro_steps)}
-
-
-def clip_inputs(
-    processor: DGCMProcessor, clip: Clip, frames: Sequence[int], waveform: np.ndarray, **images: Any
-) -> BatchFeature:
-    """The model's inputs for some of a clip's frames, by their numbers. `images` are the processor's arguments."""
-    if clip.timestamps is None:
-        timestamps = processor.feature_extractor.patch_timestamps(frames)
-    else:
-        timestamps = [clip.timestamps[index] for index in frames]
-    return processor(**images, audio=waveform, sampling_rate=SAMPLING_RATE, timestamps=timestamps, return_tensors="pt")
-
-
-def collate(examples: Sequence[Mapping[str, Any]]) -> Batch:
-    """Frames are independent, so clips of any length join into one row of frames."""
-    return {
-        key: torch.cat([example[key] for example in examples])
-        if isinstance(first, torch.Tensor)
-        else [item for example in examples for item in example[key]]
-        for key, first in examples[0].items()
-    }
 
 
 def seed_torch(seed: int, index: int) -> None:

@@ -22,14 +22,14 @@ MODEL_KEYS = set(inspect.get_annotations(DGCMConfig)) - {"format_version"}
 
 def build_model(recipe: Recipe, info: DataInfo) -> tuple[DGCMModel, DGCMProcessor]:
     reject_unknown(recipe.model, MODEL_KEYS, "model.")
-    fields = dict(recipe.model)
-    if fields.get("use_depth") == "auto":
-        fields["use_depth"] = info.depth_model is not None
+    automatic = {"use_depth": info.depth_model is not None, "num_queries": len(info.labels)}
+    fields = {key: automatic.get(key, value) if value == "auto" else value for key, value in recipe.model.items()}
 
+    sizing: dict[str, Any] = {}
     torch.manual_seed(recipe.seed)
     try:
         if recipe.init_from is None:
-            model, sizing = _from_encoders(recipe, fields, info), {}
+            model = _from_encoders(recipe, fields, info)
         else:
             model, sizing = _from_checkpoint(recipe.init_from, fields, info)
     except StrictDataclassError as error:

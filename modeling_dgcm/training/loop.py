@@ -17,13 +17,16 @@ from datasets_scripts.store import ClipDataset, open_split, split_names
 
 from ..errors import InputError
 from ..evaluation import evaluate_model
+from ..inference import fastest_dtype, pick_device
 from ..loading import load_checkpoint
 from ..modeling_dgcm import DGCMModel
 from ..processing_dgcm import DGCMProcessor
 from .batches import Batch, ClipBatches, MicroBatches, Steps, seed_torch
 from .build import build_model
+from .cached import CachedBatches
 from .card import model_card
 from .optimizer import build_optimizer, set_learning_rate
+from .probes import fit_probes
 from .recipe import Recipe
 from .report import Reporter, check_trackers
 from .run import RunFolder, describe
@@ -39,8 +42,11 @@ class DivergedError(InputError):
 
 def make_accelerator(recipe: Recipe, output_dir: Path) -> Accelerator:
     check_trackers(recipe.trackers)
+    precision = recipe.mixed_precision
+    if precision == "auto":
+        precision = "bf16" if fastest_dtype(pick_device()) == torch.bfloat16 else "no"
     return Accelerator(
-        mixed_precision=recipe.mixed_precision,
+        mixed_precision=precision,
         gradient_accumulation_steps=1,  # each micro-batch's loss is already its part of the step's
         log_with=list(recipe.trackers) or None,
         project_dir=RunFolder(output_dir).training,
@@ -85,9 +91,7 @@ def train(
             finished = progress.best_step is not None and progress.step >= recipe.max_steps
             batches = None if finished else _batches(recipe, clips, model, processor, run, shares)
             if not run.started:
-                if recipe.probe_steps:
-                    from .probes import fit_probes
-
+                if recipe.probe_steps and isinstance(batches, CachedBatches):
                     fit_probes(model, batches, recipe.probe_steps, recipe.seed)
                 run.start(settings, model, processor)
 
@@ -107,8 +111,6 @@ def _batches(
 ) -> MicroBatches:
     if not recipe.cache_features:
         return ClipBatches(clips, processor, recipe, shares)
-    from .cached import CachedBatches
-
     folder = run.cache if recipe.cache_dir is None else Path(recipe.cache_dir)
     return CachedBatches(
         model, processor, clips, folder, recipe.batch_size // shares, recipe.seed, recipe.negative_share

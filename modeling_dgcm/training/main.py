@@ -2,10 +2,13 @@
 
 import argparse
 import sys
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from typing import Any
 
-from ..errors import InputError
+from ..errors import InputError, first_line
 from .recipe import load_recipe, recipe_names
 
 
@@ -35,7 +38,6 @@ def run(args: argparse.Namespace) -> None:
     flags = {key: value for key in ("max_steps", "init_from") if (value := getattr(args, key)) is not None}
     recipe = load_recipe(args.recipe, args.overrides, **flags)
 
-    from huggingface_hub import HfApi
     from transformers.utils.logging import disable_progress_bar
 
     from .loop import make_accelerator, train
@@ -43,11 +45,29 @@ def run(args: argparse.Namespace) -> None:
     disable_progress_bar()
     accelerator = make_accelerator(recipe, args.output_dir)
     push = args.push_to_hub is not None and accelerator.is_main_process
-    if push:  # a missing token should not wait until the end of the run
-        repo = HfApi().create_repo(args.push_to_hub, private=True, exist_ok=True).repo_id
-    progress = train(recipe, args.data, args.output_dir, args.accept_changes, accelerator)
-    score = "no val split" if progress.best_score is None else f"validation score {progress.best_score:.4f}"
-    accelerator.print(f"Finished at step {progress.step}. {args.output_dir} holds step {progress.best_step} ({score}).")
-    accelerator.end_training()
-    if push:
-        print(HfApi().upload_folder(repo_id=repo, folder_path=args.output_dir, ignore_patterns=["*/*", ".*"]))
+    with pushing(args.output_dir, args.push_to_hub) if push else nullcontext():
+        progress = train(recipe, args.data, args.output_dir, args.accept_changes, accelerator)
+        score = "no val split" if progress.best_score is None else f"validation score {progress.best_score:.4f}"
+        accelerator.print(f"Done at step {progress.step}. {args.output_dir} holds step {progress.best_step} ({score}).")
+        accelerator.end_training()
+
+
+@contextmanager
+def pushing(checkpoint: Path, name: str) -> Iterator[None]:
+    """Upload after the block. The repository is made before it, so that a missing token costs no training."""
+    from huggingface_hub import HfApi
+
+    from ..publishing.staging import stage_model
+
+    def call(method: Callable[..., Any], **arguments: Any) -> Any:
+        try:
+            return method(**arguments)
+        except Exception as error:  # network, login and validation errors share no base
+            raise InputError(f"Cannot push to {name}: {first_line(error)}") from error
+
+    api = HfApi()
+    repo = call(api.create_repo, repo_id=name, private=True, exist_ok=True).repo_id
+    yield
+    with tempfile.TemporaryDirectory() as folder:
+        stage_model(checkpoint, Path(folder), repo)
+        print(f"Pushed {call(api.upload_folder, repo_id=repo, folder_path=folder)}")

@@ -29,7 +29,7 @@ class _Settings(BaseModel):
 class Augmentation(_Settings):
     """What happens to a clip's images. The default is nothing but the processor's own resize."""
 
-    scales: list[PositiveAmount] = Field([1.0], min_length=1)
+    scales: list[PositiveAmount] = Field(default=[1.0], min_length=1)
     center_crop: bool = False
     flip: bool = False
     color: bool = False
@@ -67,7 +67,7 @@ class Recipe(_Settings):
     decay_power: Amount = 0.9
     weight_decay: Amount = 0.05
     max_grad_norm: PositiveAmount = 1.0
-    mixed_precision: Literal["no", "bf16", "fp16"] | None = None
+    mixed_precision: Literal["no", "auto", "bf16", "fp16"] | None = None
     seed: Count = 0
 
     eval_every: PositiveCount = 5000

@@ -15,8 +15,8 @@ from datasets_scripts.store import ClipDataset
 from ..atomic import staged
 from ..errors import InputError
 from ..modeling_dgcm import DGCMModel
+from ..outputs.palette import PALETTE
 from ..processing_dgcm import DGCMProcessor
-from .batches import clip_inputs
 from .recipe import Recipe
 from .run import RunFolder
 
@@ -83,7 +83,8 @@ def sample_sheet(model: DGCMModel, processor: DGCMProcessor, clips: ClipDataset)
         clip = clips[index]
         frame = clip.labelled[0]
         depth = [clip.depth[frame]] if clip.depth is not None and processor.use_depth else None
-        inputs = clip_inputs(processor, clip, [frame], clip.waveform, videos=[clip.frames[frame]], depth=depth)
+        inputs = processor(videos=[clip.frames[frame]], depth=depth)
+        inputs["input_features"] = clip.hear(processor.feature_extractor, 1)
         [predicted] = processor.post_process_semantic_segmentation(model(**inputs.to(model.device)), [SAMPLE_SIZE])
         image = np.asarray(clip.frames[frame].resize(SAMPLE_SIZE))
         truth = np.asarray(Image.fromarray(clip.masks[0]).resize(SAMPLE_SIZE, Image.Resampling.NEAREST))
@@ -92,5 +93,4 @@ def sample_sheet(model: DGCMModel, processor: DGCMProcessor, clips: ClipDataset)
 
 
 def _tint(image: np.ndarray, ids: np.ndarray) -> np.ndarray:
-    colours = np.random.default_rng(0).integers(256, size=(256, 3), dtype=np.uint8)
-    return np.where(np.isin(ids, (0, UNLABELLED))[..., None], image, image // 2 + colours[ids] // 2)
+    return np.where(np.isin(ids, (0, UNLABELLED))[..., None], image, image // 2 + PALETTE[ids] // 2)

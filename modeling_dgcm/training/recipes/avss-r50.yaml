@@ -2,4 +2,4 @@ extends: _paper
 augment:
   scales: [1.0]
   center_crop: true
-mixed_precision: bf16
+mixed_precision: auto

@@ -13,7 +13,7 @@ model:
   encoder_ffn_size: 64
   decoder_layers: 2
   decoder_ffn_size: 64
-  num_queries: 8
+  num_queries: auto
   audio_mlp_size: 64
   bridge_scale: 0.1
   train_num_points: 256
