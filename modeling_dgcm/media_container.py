@@ -208,21 +208,24 @@ def _packets(container: InputContainer, path: Path) -> Iterator[Any]:
     restarts = _format(container) in _RESTART_THEIR_CLOCK
     shift = 0.0
     expected: dict[int, float] = {}
-    try:
-        for packet in container.demux():
-            if restarts and packet.dts is not None and packet.stream.type in ("video", "audio"):
-                tick = float(packet.time_base)
-                time = packet.dts * tick + shift
-                jump = time - expected.get(packet.stream.index, time)
-                if not -0.3 < jump < 10:
-                    shift, time = shift - jump, time - jump
-                expected[packet.stream.index] = time + (packet.duration or 0) * tick
-                packet.dts += round(shift / tick)
-                if packet.pts is not None:
-                    packet.pts += round(shift / tick)
-            yield packet
-    except av.FFmpegError as error:
-        raise InputError(f"{path}: damaged or truncated ({error.strerror})") from None
+    packets: Iterator[Any] = container.demux()
+    while True:
+        try:
+            if (packet := next(packets, None)) is None:
+                return
+        except av.FFmpegError as error:
+            raise InputError(f"{path}: damaged or truncated ({error.strerror})") from None
+        if restarts and packet.dts is not None and packet.stream.type in ("video", "audio"):
+            tick = float(packet.time_base)
+            time = packet.dts * tick + shift
+            jump = time - expected.get(packet.stream.index, time)
+            if not -0.3 < jump < 10:
+                shift, time = shift - jump, time - jump
+            expected[packet.stream.index] = time + (packet.duration or 0) * tick
+            packet.dts += round(shift / tick)
+            if packet.pts is not None:
+                packet.pts += round(shift / tick)
+        yield packet
 
 
 def _format(container: InputContainer) -> str:
