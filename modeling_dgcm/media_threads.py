@@ -12,13 +12,15 @@ T = TypeVar("T")
 def ahead(items: Generator[T, None, None], depth: int) -> Generator[T, None, None]:
     """The same items, made in a thread up to `depth` ahead. Closing this closes `items` and ends the thread."""
     worker = ThreadPoolExecutor(max_workers=1)
+    pending = deque(worker.submit(next, items, None) for _ in range(depth))
     try:
-        pending = deque(worker.submit(next, items, None) for _ in range(depth))
         while (item := pending.popleft().result()) is not None:
             pending.append(worker.submit(next, items, None))
             yield item
     finally:
-        worker.shutdown(cancel_futures=True)
+        for future in pending:  # `cancel_futures` fails when this runs as the interpreter exits
+            future.cancel()
+        worker.shutdown()
         items.close()
 
 

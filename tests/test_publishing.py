@@ -69,10 +69,14 @@ from importlib.util import find_spec
 from transformers import AutoModel, pipeline
 assert find_spec("modeling_dgcm") is None
 assert type(AutoModel.from_pretrained(sys.argv[1], trust_remote_code=True)).__name__ == "DGCMModel"
-frames = pipeline(model=sys.argv[1], trust_remote_code=True)("clip.mp4", threshold=0.01)
+segment = pipeline(model=sys.argv[1], trust_remote_code=True)
+frames = segment("clip.mp4", threshold=0.01)
+next(left_open_at_exit := segment.stream("clip.mp4", fps=30))
 numpy.save("masks.npy", [frame["mask"] for frame in frames])
 """
-    subprocess.run([sys.executable, "-c", WITHOUT_CHECKOUT + script, staged / "model"], cwd=tmp_path, check=True)
+    command = [sys.executable, "-c", WITHOUT_CHECKOUT + script, staged / "model"]
+    finished = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert finished.returncode == 0 and "Traceback" not in finished.stderr, finished.stderr
     installed = pipeline("audio-visual-segmentation", model=staged / "model")(video, threshold=0.01)
     masks = np.load(tmp_path / "masks.npy")
     assert masks.any() and np.array_equal(masks, [frame["mask"] for frame in installed])
