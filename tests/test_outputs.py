@@ -73,7 +73,7 @@ def test_the_overlay_is_h264_and_aac_and_marks_only_what_sounds(duet):
         changed = drawn_on(frames[index], scene())
         assert changed[truth(sounding)].mean() > 0.9 and changed[truth(quiet)].mean() < 0.1
     assert drawn_on(frames[30], scene()).mean() < 0.02
-    name_tag = frames[50][32:46, 102:120].astype(int)
+    name_tag = frames[50][32:46, 110:130].astype(int)
     assert np.abs(np.median(name_tag, axis=(0, 1)) - PALETTE[CAT]).max() < 25 and name_tag.mean(2).std() > 15
 
 

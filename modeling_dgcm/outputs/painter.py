@@ -32,7 +32,7 @@ class Painter:
     def draw(self, frame: av.VideoFrame, confidence: Mapping[int, np.ndarray], threshold: float) -> None:
         """Draw each label's coarse map on `frame`, in place."""
         canvas = planes(frame)
-        corners = {}
+        anchors = {}
         for label, coarse in confidence.items():
             bar = np.max([np.full_like(coarse, threshold), *(confidence[k] for k in confidence if k != label)], axis=0)
             # In bytes, which scale several times faster; 128 is where the label starts to win.
@@ -50,18 +50,18 @@ class Painter:
                 inside = np.ascontiguousarray(region[::2, ::2]) if halved else region
                 cv2.copyTo(cv2.LUT(box, self._tints[label, index]), inside, box)
                 cv2.polylines(box, outlines, True, int(self._colours[label, index]), self._line, shift=halved)
-            x, y, _, _ = cv2.boundingRect(max(outlines, key=cv2.contourArea))
-            corners[label] = (rows.start + y, columns.start + x)
-        for label, corner in corners.items():
-            self._name(canvas, label, *corner)
+            x, y, width, _ = cv2.boundingRect(max(outlines, key=cv2.contourArea))
+            anchors[label] = (rows.start + y, columns.start + x + width // 2)
+        for label, anchor in anchors.items():
+            self._name(canvas, label, *anchor)
 
-    def _name(self, canvas: list[np.ndarray], label: int, top: int, left: int) -> None:
-        """Put the label's tag above the corner, or as near as fits in the frame."""
+    def _name(self, canvas: list[np.ndarray], label: int, top: int, middle: int) -> None:
+        """Centre the label's tag above the point, or as near as fits in the frame."""
         if label not in self._tags:
             self._tags[label] = self._tag(label)
         tag = self._tags[label]
         height, width = tag.shape
-        top, left = max(0, top - height) & ~1, min(left, self._size[1] - width) & ~1
+        top, left = max(0, top - height) & ~1, max(0, min(middle - width // 2, self._size[1] - width)) & ~1
         canvas[0][top : top + height, left : left + width] = tag
         for plane, value in zip(canvas[1:], self._colours[label, 1:], strict=True):
             plane[top // 2 : (top + height) // 2, left // 2 : (left + width) // 2] = value
