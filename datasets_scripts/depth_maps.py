@@ -12,7 +12,7 @@ from datasets_scripts.schema import Clip, Packed, decode_depth, encode_depth
 from modeling_dgcm.depth import BATCH_SIZE
 from modeling_dgcm.media_source import fit_within
 
-DEPTH_SIDE = 336  # the most that is stored on the short side; at full size depth would be most of the dataset
+DEPTH_SIDE = 252  # the most that is stored on the short side; at full size depth would be most of the dataset
 Estimator = Callable[[list[Image.Image]], list[np.ndarray]]
 
 

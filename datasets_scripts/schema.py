@@ -157,7 +157,8 @@ def encode_depth(depth: np.ndarray) -> bytes:
 
 
 def decode_depth(file: bytes) -> np.ndarray:
-    return decode_ids(file).astype(np.float32) / DEPTH_LEVELS
+    levels = np.asarray(cv2.imdecode(np.frombuffer(file, np.uint8), cv2.IMREAD_UNCHANGED))
+    return np.divide(levels, DEPTH_LEVELS, dtype=np.float32)
 
 
 def _encode_sound(waveform: np.ndarray) -> dict[str, Any]:

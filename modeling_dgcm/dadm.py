@@ -5,18 +5,20 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 
-def aggregate(maps: Tensor, kernels: Tensor, window: int) -> Tensor:
-    """Each cell's weighted sum over its window (equations 2-4): [N, C, h, w] by [N, window ** 2, h, w].
-
-    Shifted sums give what `unfold` would, without a copy of the maps for each place in the window.
-    """
+def shifted(maps: Tensor, window: int, dilation: int = 1) -> list[Tensor]:
+    """Views of [N, C, h, w], one for each place in a window: what `unfold` gives, without its copies."""
     height, width = maps.shape[-2:]
-    margin = window // 2
+    margin = window // 2 * dilation
     padded = F.pad(maps, [margin] * 4, mode="reflect" if margin < min(height, width) else "replicate")
+    steps = range(0, window * dilation, dilation)
+    return [padded[..., row : row + height, column : column + width] for row in steps for column in steps]
+
+
+def aggregate(maps: Tensor, kernels: Tensor, window: int, dilation: int = 1) -> Tensor:
+    """Each cell's weighted sum over its window (equations 2-4): [N, C, h, w] by [N, window ** 2, h, w]."""
     total = torch.zeros_like(maps)
-    for index, weight in enumerate(kernels.to(maps.dtype).split(1, dim=1)):
-        row, column = divmod(index, window)
-        total.addcmul_(padded[..., row : row + height, column : column + width], weight)
+    for neighbour, weight in zip(shifted(maps, window, dilation), kernels.to(maps.dtype).split(1, 1), strict=True):
+        total.addcmul_(neighbour, weight)
     return total
 
 

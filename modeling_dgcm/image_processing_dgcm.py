@@ -15,7 +15,7 @@ from .errors import InputError
 MEAN = torch.tensor([0.485, 0.456, 0.406])[:, None, None]
 STD = torch.tensor([0.229, 0.224, 0.225])[:, None, None]
 UNLABELLED = 255
-MAX_ASPECT = 4
+MAX_ASPECT = 3
 
 
 def as_array(image: Any) -> np.ndarray:
@@ -69,6 +69,7 @@ class DGCMImageProcessor(BaseImageProcessor):
     """Stretches frames to `image_size` squared, as AVSBench does.
 
     With `keep_aspect` a frame keeps its shape and gets that area, with sides that are multiples of `size_multiple`.
+    One that is wider than 16:9 gets more, so that its short side keeps as much detail.
     """
 
     model_input_names = ("pixel_values", "depth_values")
@@ -84,9 +85,12 @@ class DGCMImageProcessor(BaseImageProcessor):
         """The size at which the model sees a frame."""
         if not self.keep_aspect:
             return self.image_size, self.image_size
-        stretch = min(max(height / width, 1 / MAX_ASPECT), MAX_ASPECT) ** 0.5
+        short, aspect = min(height, width), min(max(height, width) / min(height, width), MAX_ASPECT)
         cells = self.image_size / self.size_multiple
-        rows, columns = max(1, round(cells * stretch)), max(1, round(cells / stretch))
+        across, along = max(1, round(cells / aspect**0.5)), max(1, round(cells * aspect**0.5))
+        if across < (least := min(round(cells * 3 / 4), short // self.size_multiple)):
+            across, along = least, round(least * aspect)
+        rows, columns = (across, along) if height <= width else (along, across)
         return rows * self.size_multiple, columns * self.size_multiple
 
     def resized(self, frames: Sequence[np.ndarray]) -> Tensor:

@@ -23,7 +23,7 @@ from .loss import matching_loss
 from .pipeline_dgcm import DGCMPipeline  # noqa: F401 (imported so that a saved model carries its code)
 from .pixel_decoder import PixelDecoder
 from .pretrained import load_audio_encoder, load_backbone
-from .probes import Probes, as_queries, corrected, probe_losses
+from .probes import Probes, as_queries, probe_losses
 from .query_decoder import QueryDecoder
 from .visual_encoder import VisualEncoder
 
@@ -139,7 +139,7 @@ class DGCMModel(PreTrainedModel):
         supervised = mask_labels is not None and class_labels is not None
         predictions = self.decoder(mask_features, levels, audio, supervised and self.probes is None, **hints)
         if self.probes is not None:
-            final = corrected(predictions[-1], seen, heard)
+            final = self.probes.conclude(seen, heard, predictions[-1], pixel_values, mask_features)
             predictions = [as_queries(*final)]
 
         output = DGCMOutput(

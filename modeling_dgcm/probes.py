@@ -5,17 +5,22 @@ Its mask starts from a probe that finds label k in view, sounding or not, and it
 label k. The decoder corrects both, knowing the picture and the sound together.
 """
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from .configuration_dgcm import DGCMConfig
+from .dadm import aggregate, shifted
 from .image_processing_dgcm import UNLABELLED
 from .layers import resize, to_maps, to_tokens
 from .query_decoder import Prediction
 
 REMEMBERED = 512
+DICE_WEIGHT = 0.25
 RIVALRY = 0.5
+IN_VIEW = 0.62
 NEVER = -1e4  # A logit that is finite in every dtype.
 
 
@@ -61,11 +66,32 @@ class HearingProbe(nn.Module):
         self.labels = nn.Linear(width, num_labels)
 
     def start(self) -> None:
-        self.labels.bias.fill_(-3)
+        self.labels.bias.fill_(-math.log(self.labels.out_features))
 
     def forward(self, embeddings: Tensor) -> tuple[Tensor, Tensor]:
         hidden = self.embed((embeddings - self.mean) / self.deviation)
         return hidden, self.labels(hidden)
+
+
+class EdgeSnap(nn.Module):
+    """Moves outlines to the picture's edges: each cell shares its labels with the neighbours that look like it."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.colour = nn.Conv2d(3, 3, 1, bias=False)
+        self.features = nn.Conv2d(width, 5, 1, bias=False)
+
+    def start(self) -> None:
+        nn.init.dirac_(self.colour.weight).mul_(2)
+        self.features.weight.mul_(0.1)
+
+    def forward(self, logits: Tensor, pixels: Tensor, features: Tensor) -> Tensor:
+        looks = torch.cat([self.colour(F.avg_pool2d(pixels, 4)), self.features(features)], 1).float().contiguous()
+        shares = logits.float().softmax(1).contiguous()
+        for dilation in (3, 2, 1):
+            distances = torch.stack([(other - looks).abs().sum(1) for other in shifted(looks, 3, dilation)], 1)
+            shares = aggregate(shares, (-distances).softmax(1), 3, dilation)
+        return (shares + 1e-8).log()
 
 
 class Probes(nn.Module):
@@ -73,6 +99,7 @@ class Probes(nn.Module):
         super().__init__()
         self.sight = SightProbe(visual_channels, config.probe_size, config.num_labels)
         self.hearing = HearingProbe(audio_size, config.probe_size, config.num_labels)
+        self.snap = EdgeSnap(config.hidden_size)
         self.to_queries = nn.Linear(4, config.hidden_size)
 
     def hints(self, seen: Tensor, heard: Tensor) -> dict[str, Tensor]:
@@ -81,23 +108,25 @@ class Probes(nn.Module):
         facts = [shares.amax((2, 3)), shares.mean((2, 3)).sqrt(), heard.sigmoid(), heard / 8]
         return {"evidence": self.to_queries(torch.stack(facts, -1).detach()), "regions": shares - 0.25}
 
+    def conclude(
+        self, seen: Tensor, heard: Tensor, correction: Prediction, pixels: Tensor, features: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Logits of what is in view [N, K, h, w] and of what sounds [N, K], with the decoder's corrections.
+
+        A label loses by what its rivals explain of the sound. So a sound that is plainly something else masks
+        nothing, and an unclear one goes to the likeliest thing in view.
+        """
+        others = torch.eye(heard.shape[1], device=heard.device) * NEVER
+        rivals = (heard[:, None].float() + others).logsumexp(-1)
+        # The probe only hears, so it shares its odds among all labels. One that is in view gets part of them back.
+        sounding = heard - RIVALRY * rivals + IN_VIEW * math.log(heard.shape[1] - 1) + correction.classes[..., 0]
+        return self.snap(correction.masks + resize(seen, correction.masks.shape[-2:]), pixels, features), sounding
+
 
 def against_the_rest(logits: Tensor) -> Tensor:
     """For each label along dimension 1, the logit whose sigmoid is its softmax."""
     log_shares = logits.float().log_softmax(1)
     return log_shares - (1 + 1e-6 - log_shares.exp()).log()
-
-
-def corrected(correction: Prediction, seen: Tensor, heard: Tensor) -> tuple[Tensor, Tensor]:
-    """The probes' logits [N, K, h, w] and [N, K] plus the decoder's corrections.
-
-    A label loses by what its rivals explain of the sound. So a sound that is plainly something else masks nothing,
-    and an unclear one goes to the likeliest thing in view.
-    """
-    others = torch.eye(heard.shape[1], device=heard.device) * NEVER
-    rivals = (heard[:, None].float() + others).logsumexp(-1)
-    sounding = heard - RIVALRY * rivals + correction.classes[..., 0]
-    return correction.masks + resize(seen, correction.masks.shape[-2:]), sounding
 
 
 def as_queries(seen: Tensor, sounding: Tensor) -> Prediction:
@@ -138,7 +167,7 @@ def sight_targets(
 
 
 def sight_loss(seen: Tensor, visible: Tensor, hidden: Tensor) -> Tensor:
-    """Cross-entropy of logits [N, K, h, w] with label maps [N, H, W], summed over frames.
+    """Cross-entropy and Dice loss of logits [N, K, h, w] with label maps [N, H, W], summed over frames.
 
     `hidden` [N, K] marks labels that a frame's map would not show: where it says background, they are right too.
     """
@@ -149,7 +178,11 @@ def sight_loss(seen: Tensor, visible: Tensor, hidden: Tensor) -> Tensor:
     if hidden.any():
         unseen = log_shares.masked_fill(~hidden[..., None, None], NEVER).logsumexp(1, keepdim=True)
         right = torch.where(visible == 0, torch.logaddexp(right, unseen), right)
-    return -(right * known).mean((1, 2, 3)).sum()
+    # Dice, over the labels that are there, makes a small object count as much as a large one.
+    truth = (visible == torch.arange(1, seen.shape[1], device=seen.device)[:, None, None]).flatten(2)
+    shares, areas = (log_shares[:, 1:].exp() * known).flatten(2), truth.sum(-1)
+    dice = 1 - 2 * (shares * truth).sum(-1) / (shares.sum(-1) + areas + 1)
+    return -(right * known).mean((1, 2, 3)).sum() + DICE_WEIGHT * (dice * (areas > 4)).sum()
 
 
 def hearing_targets(heard: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Miniature downloads with AVSBench's names and quirks, users' own folders, and a small depth model."""
+"""Miniature downloads with AVSBench's names and quirks, and users' own folders."""
 
 import json
 from pathlib import Path
@@ -6,9 +6,7 @@ from pathlib import Path
 import av
 import numpy as np
 import soundfile
-import torch
 from PIL import Image
-from transformers import DepthAnythingConfig, DepthAnythingForDepthEstimation, Dinov2Config, DPTImageProcessor
 
 from datasets_scripts.schema import BINARY_LABELS, Clip, DataInfo
 from datasets_scripts.store import open_split, write_split
@@ -120,26 +118,6 @@ def save_video(path, seconds, beep_at):
             sound.sample_rate, sound.pts = 16000, 8000 * k
             container.mux(audio.encode(sound))
         container.mux([*video.encode(), *audio.encode()])
-
-
-def save_depth_model(folder):
-    torch.manual_seed(0)
-    backbone = Dinov2Config(
-        hidden_size=16,
-        num_hidden_layers=4,
-        num_attention_heads=2,
-        image_size=28,
-        out_indices=[1, 2, 3, 4],
-        reshape_hidden_states=False,
-    )
-    sizes = {"reassemble_hidden_size": 16, "neck_hidden_sizes": [8] * 4, "fusion_hidden_size": 8, "head_hidden_size": 8}
-    model = DepthAnythingForDepthEstimation(
-        DepthAnythingConfig(backbone_config=backbone, initializer_range=0.2, **sizes)
-    )
-    model.head.conv3.weight.data.abs_()  # or the final ReLU could leave a flat map
-    model.save_pretrained(folder)
-    DPTImageProcessor(keep_aspect_ratio=True, ensure_multiple_of=14).save_pretrained(folder)
-    return str(folder)
 
 
 def stored(folder, masks, labels=BINARY_LABELS, subset="custom", sounds=None, depth_model=None):

@@ -24,11 +24,13 @@ from modeling_dgcm.training.loop import train
 from modeling_dgcm.training.recipe import load_recipe
 
 COLOURS = {"dog": (220, 30, 30), "person": (30, 30, 220)}
-PITCHES = {"dog": 400, "person": 2500, "other": 1100}
+PITCHES = {"dog": 300, "person": 1400, "other": None}
 LABELS = ["background", "dog", "person"]
 
 
 def tone(label, seconds=3):
+    if PITCHES[label] is None:
+        return np.random.default_rng(0).normal(0, 0.1, seconds * 16000).astype(np.float32)
     return (0.3 * np.sin(2 * np.pi * PITCHES[label] * np.arange(seconds * 16000) / 16000)).astype(np.float32)
 
 
@@ -69,7 +71,7 @@ def small_starter(tmp_path_factory):
     torch.manual_seed(0)
     Dinov2Model(tiny_dinov2()).save_pretrained(folder / "dino")
     WhisperModel(tiny_whisper(d_model=32, init_std=0.1)).save_pretrained(folder / "whisper")
-    sizes = ["model.probe_size=64", "processor.image_size=84", "probe_steps=250", "max_steps=3", "batch_size=4"]
+    sizes = ["model.probe_size=64", "processor.image_size=84", "probe_steps=500", "max_steps=3", "batch_size=4"]
     return [f"visual_encoder={folder / 'dino'}", f"audio_encoder={folder / 'whisper'}", *sizes]
 
 

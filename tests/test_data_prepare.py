@@ -4,8 +4,9 @@ import shutil
 
 import numpy as np
 import pytest
-from data_trees import NAMES, avss_tree, box, ms3_tree, noise, picture, s4_tree, save, save_depth_model, save_wav
+from data_trees import NAMES, avss_tree, box, ms3_tree, noise, picture, s4_tree, save, save_wav
 from PIL import Image
+from tiny import save_tiny_depth_model
 
 from datasets_scripts import prepare as preparing
 from datasets_scripts import store
@@ -31,7 +32,7 @@ def out(tmp_path):
 
 @pytest.fixture(scope="module")
 def depth_model(tmp_path_factory):
-    return save_depth_model(tmp_path_factory.mktemp("depth"))
+    return save_tiny_depth_model(tmp_path_factory.mktemp("depth"))
 
 
 def test_s4(s4, out, capsys):
@@ -105,7 +106,7 @@ def test_depth_of_large_frames_is_stored_smaller(tmp_path, out, depth_model):
     save(tmp_path / "own/test/a/masks/0s.png", box(size=(672, 896)))
     save_wav(tmp_path / "own/test/a/sound.wav", noise(1))
     main([str(tmp_path / "own"), "--out", str(out), "--depth-model", depth_model, "--depth-size", "28"])
-    assert open_split(out, "test")[0].depth[0].shape == (336, 448)
+    assert open_split(out, "test")[0].depth[0].shape == (252, 336)
 
 
 def test_a_missing_depth_model_stops_before_anything_is_written(s4, out, tmp_path):

@@ -4,9 +4,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from data_trees import NAMES, box, save, save_depth_model, stored
+from data_trees import NAMES, box, save, stored
 from PIL import Image
-from tiny import tiny_config, tiny_model, tiny_processor
+from tiny import save_tiny_depth_model, tiny_config, tiny_model, tiny_processor
 
 from datasets_scripts.schema import BINARY_LABELS
 from datasets_scripts.tables import read_table
@@ -135,7 +135,7 @@ def test_ranks_share_the_clips_and_agree_with_one(pets, monkeypatch):
 
 def test_stored_depth_is_used_only_if_the_model_was_trained_on_its_kind(tmp_path):
     data, model = stored(tmp_path / "data", {"a": [box()]}, depth_model="some/depth"), tiny_model()
-    other = save_depth_model(tmp_path / "depth")
+    other = save_tiny_depth_model(tmp_path / "depth")
     for name, kept in (("some/depth", True), (None, True), (other, False)):
         predictor = ModelPredictor(model, tiny_processor(model.config, depth_model=name, depth_size=28), data)
         loaded = predictor.load(0, data[0])

@@ -9,7 +9,7 @@ from modeling_dgcm.export import OUTPUTS, export_onnx
 
 @pytest.mark.parametrize("overrides", [{}, starter_like()], ids=["paper", "starter"])
 def test_onnx_runtime_equals_pytorch_for_any_frame_count(overrides, tmp_path):
-    model = tiny_model(**overrides, bridge_scale=0.5)
+    model = tiny_model(**overrides, bridge_scale=0.5, low_window=3, decoder_layers=1)
     processor = tiny_processor(model.config, keep_aspect=True)
     export_onnx(model, processor, tmp_path / "model.onnx", (40, 90))
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")

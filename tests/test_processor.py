@@ -38,7 +38,8 @@ def test_keeping_the_aspect_keeps_the_area_in_whole_patches():
     images = tiny_processor(tiny_config(**starter_like()), image_size=252, keep_aspect=True).image_processor
     assert images.input_size(720, 1280) == (196, 336)
     assert images.input_size(1280, 720) == (336, 196)
-    assert images.input_size(2, 5000) == (126, 504)
+    assert images.input_size(800, 1920) == (196, 476)
+    assert images.input_size(2, 5000) == (140, 434)
 
 
 def test_given_depth_is_scaled_per_frame_and_loads_no_model():

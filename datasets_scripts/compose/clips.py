@@ -15,6 +15,13 @@ from datasets_scripts.schema import BINARY_LABELS, UNLABELLED, Clip
 from modeling_dgcm.errors import InputError
 
 INSTRUMENTS = {"drum", *(part[0] for part in PARTS)}  # and voices: they often play together
+# Labels whose sounds are hard to tell apart, and how often one's sound counts as another's too. The model learns to
+# leave such a sound undecided, and what is in view then settles it.
+KIN = {
+    ("airplane", "helicopter", "train", "vehicle"): 0.3,
+    ("cello", "violin"): 0.2,
+    ("guitar", "harp", "piano", "sitar"): 0.1,
+}
 FRAMES = 6
 FEWEST_PHOTOS = 6
 
@@ -45,19 +52,24 @@ def _sources(rng: Rng, in_view: list[str], labels: Sequence[str], odds: np.ndarr
     return list(dict.fromkeys(map(str, chosen)))
 
 
+def _with_kin(rng: Rng, names: list[str], labels: Sequence[str]) -> list[int]:
+    kin = [name for family, odds in KIN.items() if set(family) & set(names) for name in family if rng.random() < odds]
+    return [index for index, label in enumerate(labels) if label in names + kin]
+
+
 def compose_clips(painter: Painter, mixer: Mixer, name: str, numbers: range, seed: int) -> Iterator[Clip]:
     """Each clip depends only on its name, its number and the seed, so an interrupted run can go on."""
     labels = painter.labels
     odds = np.array([1.0 + sum(sound.recorded for sound in mixer.sounds.get(label, [])) for label in labels[1:]]) ** 0.6
     for number in numbers:
-        for_scene, for_sound = np.random.default_rng([seed, number, *name.encode()]).spawn(2)
+        for_scene, for_sound, for_kin = np.random.default_rng([seed, number, *name.encode()]).spawn(3)
         pixels, visible = painter.scene(for_scene)
         in_view = [labels[index] for index in np.unique(visible) if 0 < index < UNLABELLED]
         windows, names = zip(
             *(mixer.window(for_sound, _sources(for_sound, in_view, labels, odds / odds.sum())) for _ in range(FRAMES)),
             strict=True,
         )
-        heard = [[labels.index(label) for label in frame] for frame in names]
+        heard = [_with_kin(for_kin, frame, labels) for frame in names]
         yield Clip(
             id=f"{name}-{number:06d}",
             frames=[Image.fromarray(pixels)] * FRAMES,

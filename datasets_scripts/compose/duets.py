@@ -53,7 +53,7 @@ def turn(samples: np.ndarray) -> np.ndarray:
     """A sound looped, and cut so that its loudest second is in the middle."""
     looped = np.resize(samples, len(samples) + RATE)
     energy = np.cumsum(np.square(looped, dtype=np.float64))
-    start = np.argmax(energy[RATE:] - energy[:-RATE]) - (SECONDS - 1) * RATE // 2
+    start = np.argmax(energy[RATE:] - energy[:-RATE]) + 1 - (SECONDS - 1) * RATE // 2
     return samples.take(np.arange(start, start + SECONDS * RATE), mode="wrap")
 
 
@@ -65,7 +65,7 @@ def half(photo: Photo, label: str) -> tuple[np.ndarray, np.ndarray]:
 def _choose(rng: Rng, items: Sequence[Item], what: str) -> Item:
     if not items:
         raise InputError(f"The corpus has no {what} for a duet.")
-    return items[rng.integers(len(items))]
+    return items[int(rng.integers(len(items)))]
 
 
 def make_duet(rng: Rng, corpus: Corpus, labels: tuple[str, str], variant: int) -> Duet:

@@ -84,7 +84,7 @@ def score(seed: int) -> tuple[mido.MidiFile, list[tuple[str, str]]]:
         for kind, kit in KITS.items()
         for _ in range(PHRASES)
     ]
-    events = []
+    events: list[tuple[float, mido.Message]] = []
     for index, (_, _, channel, program, notes) in enumerate(phrases):
         start, message = index * (SECONDS + REST), partial(mido.Message, channel=channel)
         events.append((start, message("program_change", program=int(program))))
@@ -118,7 +118,7 @@ def played_music(share: Path, folder: Path) -> list[Sound]:
         if not file.exists():
             with staged(file) as scratch:
                 piece.save(midi := scratch.with_suffix(".mid"))
-                options = ["-niq", "-R0", "-C0", "-g0.5", "-r32000", "-Tflac", "-F", scratch.resolve()]
+                options = ["-niq", "-R0", "-C0", "-g0.5", "-r32000", "-Tflac", "-F", str(scratch.resolve())]
                 subprocess.run(["fluidsynth", *options, share / font, midi.resolve()], check=True, capture_output=True)
         sounds += [
             Sound(partial(_phrase, file, i), label, kind, "train", False) for i, (label, kind) in enumerate(phrases)

@@ -32,7 +32,7 @@ def _placed(source: np.ndarray, target: np.ndarray, scale: float, degrees: float
 
 
 def _camera(rng: Rng, pixels: np.ndarray) -> np.ndarray:
-    image = pixels.astype(np.float32) / 255
+    image: np.ndarray = pixels.astype(np.float32) / 255
     if rng.random() < 0.6:
         grey = image.mean(2, keepdims=True)
         image = (grey + (image - grey) * rng.uniform(0.4, 1.3)).clip(0, 1) ** np.exp(rng.normal(0, 0.25))
@@ -123,7 +123,7 @@ class Painter:
 
     def scene(self, rng: Rng) -> Layer:
         aspect = rng.choice(list(ASPECTS), p=list(ASPECTS.values()))
-        size = self.sizes.input_size(1000, round(1000 * aspect))
+        size = self.sizes.input_size(*(round(self.sizes.image_size * aspect**power) for power in (-0.5, 0.5)))
         count = rng.choice([2, 2, 2, 3] if aspect > 2 else [1, 1, 1, 2, 2, 3, 4])
         scene = self._tiles(rng, size, count)
         for _ in range(rng.choice([0, 1, 2, 3] if count == 1 else [0, 0, 1])):

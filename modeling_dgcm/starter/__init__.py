@@ -56,5 +56,6 @@ def ship(checkpoint: Path, folder: Path = SHIPPED) -> None:
     state = DGCMModel.from_pretrained(checkpoint).state_dict()
     trained = {key: value for key, value in state.items() if ".backbone." not in key and "audio_encoder." not in key}
     save_file({key: value.half().contiguous() for key, value in trained.items()}, folder / TRAINED)
+    (folder / TRAINED).chmod(0o644)  # safetensors makes files private, and a wheel would keep that
     for name in ("config.json", "processor_config.json"):
         shutil.copyfile(checkpoint / name, folder / name)

@@ -12,7 +12,7 @@ from ..modeling_dgcm import DGCMModel
 from ..probes import HearingProbe, hearing_loss, hearing_targets, sight_loss, sight_targets
 from .cached import CachedBatches
 
-WINDOWS = 256  # a step
+WINDOWS = 48  # a step
 FIRST_BATCH = 10**9  # far from the numbers of the batches that training takes
 
 

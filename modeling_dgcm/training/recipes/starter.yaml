@@ -21,7 +21,7 @@ processor:
 batch_size: 8
 cache_features: true
 negative_share: 0.25
-probe_steps: 3000
+probe_steps: 5000
 
 max_steps: 2000
 learning_rate: 2e-3
