@@ -1,5 +1,6 @@
 """Mask files as annotation tools save them, read as label ids."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -72,17 +73,27 @@ class MaskReader:
         return (self._binary(image) if self.num_labels == 2 else self._semantic(image)).astype(np.uint8)
 
     def _binary(self, image: Image.Image) -> np.ndarray:
-        if image.mode == "P" and any((image.getpalette() or [])[:3]) and not np.asarray(image.convert("L")).all():
-            image = image.convert("RGBA")  # a PNG optimiser has reordered the palette: black is there, but is not 0
+        if image.mode == "P":
+            colours = np.asarray(image.convert("RGB"))
+            reordered = any((image.getpalette() or [])[:3]) and not colours.any(axis=2).all()  # black is not index 0
+            if reordered or (colours == PALETTE[UNLABELLED]).all(axis=2).any():
+                image = image.convert("RGBA")
         pixels = _pixels(image)
         if pixels.ndim == 3:
-            return pixels.max(axis=2) > 0
+            painted, ids = pixels.max(axis=2) > 0, colours_to_ids(pixels)
+            if painted.all() and (ids < 0).any() and (pixels != pixels[0, 0]).any():
+                raise InputError("has several colours and no black, so it does not say which is the background")
+            return np.where((ids == UNLABELLED) & self.allow_unlabelled, UNLABELLED, painted)
         # 255 means unlabelled only beside objects that are 1; alone, it is the usual white.
         if self.allow_unlabelled and (pixels == 1).any() and np.isin(pixels, (0, 1, UNLABELLED)).all():
             return pixels
         return pixels != 0
 
     def _semantic(self, image: Image.Image) -> np.ndarray:
+        if image.mode == "P":
+            # PNG optimisers reorder palettes, so colours that are all labels count for more than their indices.
+            with suppress(InputError):
+                return self._semantic(image.convert("RGBA"))
         pixels = _pixels(image)
         # The palette has greys too, which makes a mask of just those look like one of ids.
         if pixels.ndim == 2 and image.mode in ("RGB", "RGBA") and self._wrong(pixels).any():
@@ -93,7 +104,7 @@ class MaskReader:
                 f"holds {pixels[wrong][0].tolist()}, which is no id or colour of labels 0..{self.num_labels - 1}"
             )
         # A palette file holds ids on purpose. In any other, white on black is far likelier an object than unlabelled.
-        white_on_black = ids.max() == UNLABELLED and np.unique(ids).tolist() == [0, UNLABELLED]
+        white_on_black = pixels.ndim == 2 and ids.max() == UNLABELLED and np.unique(ids).tolist() == [0, UNLABELLED]
         if (white_on_black and image.mode != "P") or (image.mode == "1" and ids.any()):
             raise InputError("is only black and white, so it does not say which label its object has")
         return ids

@@ -39,6 +39,7 @@ CLIP_SECONDS = 30
 SOUND_MARGIN = 5  # seconds kept before the first frame and after the last
 JPEG_QUALITY = 95
 SOUND_SUFFIXES = {".aac", ".aif", ".aiff", ".flac", ".m4a", ".mp3", ".ogg", ".opus", ".wav", ".wma"}
+NOTE_SUFFIXES = {".json", ".txt", ".xml"}  # which annotation tools leave beside masks
 VIDEO_SUFFIXES = {".3gp", ".avi", ".flv", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".mxf"}
 VIDEO_SUFFIXES |= {".ogv", ".ts", ".webm", ".wmv"}
 SPLIT_ALIASES = {"validation": "val", "valid": "val"}
@@ -60,8 +61,12 @@ def split_folders(root: Path) -> list[Path]:
 
 def _labels(root: Path) -> Sequence[str]:
     if not (path := root / "labels.txt").exists():
+        if misnamed := [file for file in _entries(root) if file.is_file() and file.name.lower().startswith("label")]:
+            raise InputError(f"{misnamed[0]} must be named labels.txt, with one name a line.")
         return BINARY_LABELS
     names = [line.strip() for line in read_text(path).splitlines() if line.strip()]
+    if len(names) == 1 and re.search(r"[,;\t]", names[0]):
+        raise InputError(f"{path} holds {names[0]!r}. Put one name on each line.")
     if names and names[0].strip("_").lower() == "background":
         del names[0]
     if not 0 < len(names) < UNLABELLED:
@@ -146,7 +151,7 @@ def _load(
 
 
 def _recording(folder: Path, split: str, labels: Sequence[str]) -> Iterator[ClipSource]:
-    if not (masks := _by_time(_entries(folder / "masks"))):
+    if not (masks := _by_time([p for p in _entries(folder / "masks") if p.suffix.lower() not in NOTE_SUFFIXES])):
         raise InputError(f"{folder} must be a folder with masks in it, such as masks/2.5s.png")
     video, sound = _one_file(folder, VIDEO_SUFFIXES), _one_file(folder, SOUND_SUFFIXES)
     frames: dict[float, Path] = {}

@@ -3,8 +3,10 @@
 import glob
 import re
 import shutil
+import zlib
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -134,7 +136,11 @@ def _write_card(folder: Path) -> None:
     path = folder / "README.md"
     card = DatasetCard.load(path) if path.exists() else DatasetCard(f"---\n{DatasetCardData()}\n---\n{CARD_TEXT}\n")
     files = [{"split": split, "path": f"{split}/*.parquet"} for split in _local_splits(folder)]
-    card.data["configs"] = [{"config_name": "default", "data_files": files}]
+    # `load_dataset` caches a folder by its card alone, so the card must change whenever the files do.
+    checksum = 0
+    for shard in chain.from_iterable(_local_splits(folder).values()):
+        checksum = zlib.crc32(shard.read_bytes(), checksum)
+    card.data["configs"] = [{"config_name": "default", "data_files": files, "description": f"crc32 {checksum:08x}"}]
     with staged(path) as scratch:
         card.save(scratch)
 

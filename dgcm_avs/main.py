@@ -39,7 +39,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("--frame-rate", type=float, help="of a folder of frames (default: spread evenly over the sound)")
     add("--start", type=seconds, default=0.0, metavar="TIME", help="begin here, in seconds or as m:ss")
     add("--end", type=seconds, metavar="TIME", help="stop here")
-    add("--labels", type=names, nargs="+", metavar="NAME", help="keep only these classes, as in dog,cat")
+    add("--labels", type=names, action="extend", metavar="A,B", help="keep only these classes, as in dog,cat")
     add("--threshold", type=float, default=0.5, help="the confidence above which a pixel is masked (default: 0.5)")
     add("--rle", action="store_true", help="add COCO run-length masks to segments.json")
     add("--device", help="cpu, cuda, cuda:1 or mps (default: the fastest there is)")

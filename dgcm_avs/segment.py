@@ -2,7 +2,6 @@
 
 import sys
 from argparse import Namespace
-from itertools import chain
 from pathlib import Path
 
 from av import FFmpegError
@@ -18,7 +17,7 @@ from modeling_dgcm.streaming import Segmenter
 
 def segment(arguments: Namespace) -> int:
     """Run the command and return its exit status."""
-    labels = arguments.labels and list(chain.from_iterable(arguments.labels))
+    labels = arguments.labels
     segmenter = None
     failures = 0
     for path in arguments.videos:
@@ -46,7 +45,7 @@ def _segment_one(segmenter: Segmenter, media: Media, labels: list[str] | None, a
     with tqdm(desc=_printable(media.path.name), total=total, unit="frame", leave=False, disable=None) as bar:
         options = (arguments.fps, labels, arguments.threshold, arguments.rle)
         result = write_result(segmenter, media, arguments.out, *options, progress=lambda done, total: bar.update())
-    print(_printable(f"{media.path} -> {result.folder}: {result.describe(segmenter.classes)}"))
+    print(_printable(f"{media.path} -> {result.folder}: {result.describe(segmenter.classes, labels)}"))
 
 
 def _report(error: Exception, path: Path) -> int:

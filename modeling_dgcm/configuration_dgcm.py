@@ -1,5 +1,7 @@
 """The model's configuration. Its defaults are the paper's binary ResNet-50 model."""
 
+import re
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from huggingface_hub.dataclasses import strict
@@ -16,6 +18,11 @@ STAGES = [-4, -3, -2, -1]  # Strides 4 to 32, whether or not the network also ex
 
 def _pipelines() -> dict[str, Any]:
     return {PIPELINE_TASK: {"impl": "pipeline_dgcm.DGCMPipeline", "pt": ["AutoModel"]}}
+
+
+def label_keys(labels: Sequence[str]) -> tuple[str, ...]:
+    """Names as they are compared: without case or punctuation. Label 0 is background, whatever it is called."""
+    return ("background", *(re.sub(r"[\s_-]+", " ", name).strip().casefold() for name in labels[1:]))
 
 
 def timm_backbone(name: str) -> TimmBackboneConfig:

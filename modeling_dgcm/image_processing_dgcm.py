@@ -120,6 +120,8 @@ class DGCMImageProcessor(BaseImageProcessor):
             data["depth_values"] = normalise(scale_to_unit(torch.cat(resized)))
         if segmentation_maps is not None:
             ids = [F.interpolate(_plane(one, "segmentation"), size, mode="nearest-exact") for one in segmentation_maps]
+            if not all(0 <= one.min() <= one.max() <= UNLABELLED for one in ids):
+                raise InputError(f"segmentation_maps must hold label ids, and {UNLABELLED} where unlabelled.")
             targets = [as_targets(one[0, 0].long()) for one in ids]
             data["mask_labels"], data["class_labels"] = map(list, zip(*targets, strict=True))
         return BatchFeature(data)

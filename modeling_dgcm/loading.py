@@ -15,9 +15,9 @@ __all__ = ["load_checkpoint", "pick_device"]
 
 
 def load_checkpoint(name: str | Path | None = None, device: str | None = None) -> tuple[DGCMModel, DGCMProcessor]:
-    """A folder or Hub id, by default the starter, on the given or the best device. None of its own code is run."""
+    """A folder, a Hub id or "starter", on the given or the best device. None of its own code is run."""
     target = pick_device(device)
-    name = str(starter_checkpoint() if name is None else name)
+    name = starter_checkpoint() if name is None or name == "starter" else str(name)
     advice = "Give a checkpoint's folder, or a Hub id while online."
     if not Path(name).is_dir() and (name.startswith((".", "/", "~")) or name.count("/") > 1 or Path(name).exists()):
         raise InputError(f"Cannot load the model {name}: there is no such folder. {advice}")

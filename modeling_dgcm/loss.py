@@ -16,6 +16,7 @@ from transformers.models.mask2former.modeling_mask2former import (
 )
 
 from .configuration_dgcm import DGCMConfig
+from .errors import InputError
 from .layers import resize
 from .query_decoder import Prediction
 
@@ -85,7 +86,7 @@ def matching_loss(
     count, queries, _ = predictions[0].classes.shape
     counts = torch.tensor([len(labels) for labels in class_labels])
     if counts.max() > queries:
-        raise ValueError(f"A frame has {int(counts.max())} masks, but num_queries is only {queries}.")
+        raise InputError(f"A frame has {int(counts.max())} masks, but num_queries is only {queries}.")
     labels, targets = torch.cat(class_labels), torch.cat(mask_labels).float()[:, None]
     frames = torch.arange(count).repeat_interleave(counts).to(labels.device)
     weights = torch.ones(config.num_labels + 1, device=labels.device)

@@ -43,6 +43,10 @@ class Media:
     ) -> None:
         self.path = Path(path)
         end = math.inf if end is None else end
+        if isinstance(start, str) or isinstance(end, str):
+            raise InputError(f"start and end must be numbers of seconds; got {start!r} and {end!r}")
+        if not isinstance(audio, str | os.PathLike | None):
+            raise InputError(f"audio must be the path of a file, not {type(audio).__name__}")
         if not 0 <= start < end:
             raise InputError(f"start must be 0 or more, and before end; got start {start} and end {end}")
         if frame_rate is not None and not (self.path.is_dir() and frame_rate > 0):
@@ -108,6 +112,9 @@ class Media:
 
     def pictures(self, times: Iterable[float], size: tuple[int, int] | None = None) -> Iterator[np.ndarray]:
         """Upright uint8 RGB [H, W, 3] at each of the rising `times`, at display size or `size` (height, width)."""
+        times = list(times)
+        if times != sorted(times) or not all(self.start - TICK <= time <= self.end + TICK for time in times):
+            raise InputError(f"{self.path}: times must rise, and lie in {self.start:g} to {self.end:g} s")
         converter = Converter(self.orientation, size or self.size)
         return (converter.rgb(frame.raw) for frame in frames_at(self.frames(), times))
 

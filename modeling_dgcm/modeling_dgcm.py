@@ -14,7 +14,7 @@ from transformers import PreTrainedModel
 from transformers.utils import ModelOutput
 
 from .audio_encoders import PooledWhisper, VGGish
-from .configuration_dgcm import DGCMConfig
+from .configuration_dgcm import DGCMConfig, label_keys
 from .dadm import DepthAwareModulator
 from .dgpf import ProgressiveFusion
 from .errors import InputError
@@ -147,6 +147,8 @@ class DGCMModel(PreTrainedModel):
         )
         if mask_labels is None or class_labels is None:
             return output
+        if (ids := torch.cat(class_labels)).numel() and ids.max() >= self.config.num_labels:
+            raise InputError(f"A target has id {int(ids.max())}, but the model has {self.config.num_labels} labels.")
         frames = num_frames or len(class_labels)
         with torch.autocast(pixel_values.device.type, enabled=False):
             if self.probes is None:
@@ -232,11 +234,13 @@ class DGCMModel(PreTrainedModel):
 
     def with_labels(self, labels: list[str]) -> Self:
         """A copy for other labels. Those that keep their name keep what was learned about them."""
+        if len(labels) < 2 or labels[0].casefold() != "background":
+            raise InputError(f"labels must be 'background' and then at least one name, not {labels!r}.")
         config = copy.deepcopy(self.config)
         config.id2label, config.label2id = dict(enumerate(labels)), {name: i for i, name in enumerate(labels)}
         model = type(self)(config)
-        known = self.config.label2id
-        pairs = [(0, 0), *((new, known[name]) for new, name in enumerate(labels) if new and name in known)]
+        known = label_keys(self.config.labels)
+        pairs = [(new, known.index(key)) for new, key in enumerate(label_keys(labels)) if key in known]
         extra = 0 if config.probe_size else 1  # the class head's last row, "no object"
         pairs += [(-1, -1)] * extra
         state, fresh = self.state_dict(), model.state_dict()

@@ -34,6 +34,10 @@ class DGCMPipeline(Pipeline):
     def segmenter(self) -> Segmenter:
         return Segmenter(self.model, self.processor)
 
+    def __call__(self, videos: Any, batch_size: int | None = None, **options: Any) -> Any:
+        """`batch_size` has no effect: each video is batched as it streams."""
+        return super().__call__(videos, batch_size=1, **options)
+
     def stream(self, video: str | os.PathLike[str], **options: Any) -> Iterator[dict[str, Any]]:
         """The same frames as a call, one at a time, so that a long video's masks need not fit in memory."""
         for_media, for_stream, _ = self._sanitize_parameters(**options)

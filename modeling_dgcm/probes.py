@@ -123,23 +123,19 @@ class Probes(nn.Module):
         return self.snap(correction.masks + resize(seen, correction.masks.shape[-2:]), pixels, features), sounding
 
 
-def against_the_rest(logits: Tensor) -> Tensor:
-    """For each label along dimension 1, the logit whose sigmoid is its softmax."""
-    log_shares = logits.float().log_softmax(1)
-    return log_shares - (1 + 1e-6 - log_shares.exp()).log()
-
-
 def as_queries(seen: Tensor, sounding: Tensor) -> Prediction:
     """Mask2Former's form, in which a label wins a pixel where it is both in view and sounding.
 
     The background's query scores one half everywhere. The sounding logit is steepened, so that doubt about a sound
-    does not eat into the object's outline.
+    does not eat into the object's outline. Each cell is weighed by the surest one near it, which drops lone guesses.
     """
     count, labels = sounding.shape
     background = torch.arange(labels, device=seen.device) == 0
     own = (4 * sounding.float()).masked_fill(background, -NEVER)
     classes = torch.where(torch.eye(labels, device=seen.device) > 0, own[..., None], NEVER)
-    masks = against_the_rest(seen).masked_fill(background[:, None, None], 0)
+    shares = seen.float().softmax(1)
+    peaks = F.max_pool2d(F.max_pool2d(shares, (1, 15), 1, (0, 7)), (15, 1), 1, (7, 0))
+    masks = (shares * peaks).logit(1e-4).masked_fill(background[:, None, None], 0)
     return Prediction(torch.cat([classes, own.new_zeros(count, labels, 1)], -1), masks)
 
 

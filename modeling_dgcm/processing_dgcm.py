@@ -1,5 +1,6 @@
 """One processor for images, depth and sound, and for the way back from the model's outputs to masks."""
 
+import os
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, Self
@@ -88,11 +89,11 @@ class DGCMProcessor(ProcessorMixin):
             raise InputError("Give videos, audio or both.")
         data = {}
         if videos is not None:
-            if isinstance(videos, str | Image.Image) or getattr(videos, "ndim", 4) != 4:
+            if isinstance(videos, str | os.PathLike | Image.Image) or getattr(videos, "ndim", 4) != 4:
                 raise InputError("videos must be a list of frames or a 4-D array. For a file, use the pipeline.")
             videos = list(videos)
-            if timestamps is not None and len(timestamps) != len(videos):
-                raise InputError(f"timestamps has {len(timestamps)} entries for {len(videos)} frames.")
+            if timestamps is not None and np.size(timestamps) != len(videos):
+                raise InputError(f"timestamps has {np.size(timestamps)} entries for {len(videos)} frames.")
             if self.use_depth and depth is None and videos:
                 depth = self.estimate_depth(videos)
             data.update(self.image_processor(videos, depth if self.use_depth else None, segmentation_maps))
@@ -124,8 +125,8 @@ class DGCMProcessor(ProcessorMixin):
         input_size = [4 * side for side in masks.shape[-2:]]
         if target_sizes is None:
             target_sizes = [input_size] * len(masks)
-        if len(target_sizes) != len(masks):
-            raise InputError(f"target_sizes has {len(target_sizes)} entries for {len(masks)} frames.")
+        if [np.size(size) for size in target_sizes] != [2] * len(masks):
+            raise InputError(f"target_sizes must hold one (height, width) for each of the {len(masks)} frames.")
         maps = []
         for frame, target in enumerate(target_sizes):
             # Queries are merged at the input's size at most, and only labels that can win are enlarged further.

@@ -157,3 +157,34 @@ def test_an_unusable_table_is_refused(tmp_path, content, message):
 def test_written_text_is_never_a_formula(tmp_path):
     write_table(tmp_path / "table.csv", [{"id": "=1+1", "score": -0.5}, {"id": "-a,b", "extra": None}])
     assert (tmp_path / "table.csv").read_text("utf-8-sig") == "id,score,extra\n'=1+1,-0.5,\n\"'-a,b\",,\n"
+
+
+@pytest.mark.parametrize("labels", [2, 3])
+@pytest.mark.parametrize("form", ["colours", "indexed", "reordered"])
+@pytest.mark.parametrize("with_object", [True, False])
+def test_voc_colours_mean_the_same_however_they_are_indexed(tmp_path, labels, form, with_object):
+    ids = box(labels - 1) * with_object
+    ids[:2] = 255
+    order = np.arange(256)[::-1] if form == "reordered" else np.arange(256)
+    image = Image.fromarray(order[ids].astype(np.uint8))
+    image.putpalette(PALETTE[order].tobytes())
+    image.convert("RGB" if form == "colours" else "P").save(tmp_path / "mask.png")
+    np.testing.assert_array_equal(MaskReader(labels)(tmp_path / "mask.png"), ids)
+
+
+def test_a_colour_map_without_black_is_refused(tmp_path):
+    with pytest.raises(InputError, match="no black"):
+        MaskReader(2)(save(tmp_path / "mask.png", np.array([(68, 1, 84), (253, 231, 36)], np.uint8)[box(1)]))
+
+
+@pytest.mark.parametrize(("name", "text"), [("labels.txt", "dog,cello"), ("labels.txt.txt", "dog\ncello")])
+def test_a_mistaken_labels_file_does_not_merge_labels(tmp_path, name, text):
+    stills(tmp_path / "raw" / "train" / "a", box(2))
+    (tmp_path / "raw" / name).write_text(text)
+    with pytest.raises(InputError, match="one name"):
+        prepare(tmp_path / "raw", tmp_path / "out", None)
+
+
+def test_an_annotation_tools_notes_are_passed_over(tmp_path):
+    (stills(tmp_path / "raw" / "train" / "a", box(1)) / "masks" / "0.5s.json").write_text("{}")
+    assert prepare(tmp_path / "raw", tmp_path / "out", None) == {"train": 1}

@@ -1,5 +1,6 @@
 import io
 import pickle
+import shutil
 from dataclasses import replace
 
 import datasets
@@ -138,3 +139,10 @@ def test_wrong_places_are_named(folder, tmp_path):
     (tmp_path / "test/00000.parquet").write_bytes((folder / "val/00000.parquet").read_bytes()[:-20])
     with pytest.raises(InputError, match="cannot be read"):
         open_split(tmp_path, "test")
+
+
+def test_load_dataset_sees_a_split_that_was_written_again(tmp_path):
+    for name in ("old", "new"):
+        shutil.rmtree(tmp_path / "train", ignore_errors=True)
+        write_split(tmp_path, "train", [clip(name)], INFO)
+        assert datasets.load_dataset(str(tmp_path), split="train")["id"][0] == name

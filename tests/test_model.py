@@ -190,10 +190,12 @@ def test_a_vggish_file_is_not_unpickled(tmp_path):
 @pytest.mark.parametrize("variant", ["full", "starter"])
 def test_new_labels_keep_what_was_learned_under_the_same_name(variant):
     model = tiny_model(**VARIANTS[variant], id2label=dict(enumerate(["background", "dog", "cat"])))
-    swapped = model.with_labels(["background", "cat", "dog"])
+    swapped = model.with_labels(["background", "Cat", "dog"])
     inputs, scores = inputs_for(model, labels=False), tiny_processor(model.config).label_scores
     torch.testing.assert_close(scores(swapped(**inputs))[:, [0, 2, 1]], scores(model(**inputs)), atol=1e-4, rtol=1e-3)
     assert scores(model.with_labels(["background", "frog"])(**inputs)).shape[1] == 2
+    with pytest.raises(InputError, match="background"):
+        model.with_labels(["dog", "frog"])
 
 
 @pytest.mark.parametrize("variant", ["full", "starter"])
@@ -251,6 +253,8 @@ def test_a_bad_config_names_its_fault(settings, message):
 def test_missing_or_mismatched_inputs_are_named():
     model = tiny_model()
     inputs = inputs_for(model, labels=False)
+    with pytest.raises(InputError, match="id 5"):
+        model(**inputs, mask_labels=[torch.ones(1, 96, 96)] * 3, class_labels=[torch.tensor([5])] * 3)
     with pytest.raises(InputError, match="needs depth_values"):
         model(**{**inputs, "depth_values": None})
     with pytest.raises(InputError, match="input_features has 1 rows for 3 frames"):

@@ -83,6 +83,8 @@ def test_masks_come_back_at_each_sources_size():
     wide, tall = DGCMProcessor.post_process_semantic_segmentation(outputs, [(90, 400), (21, 10)])
     assert wide.tolist() == [[0] * 200 + [2] * 200] * 90
     assert tall.tolist() == [[1] * 5 + [0] * 5] * 21
+    with pytest.raises(InputError, match="for each of the 2 frames"):
+        DGCMProcessor.post_process_semantic_segmentation(outputs, (90, 400))
 
 
 def test_at_the_input_size_masks_are_combos_inference():
@@ -99,6 +101,7 @@ def test_at_the_input_size_masks_are_combos_inference():
         ({}, "Give videos"),
         ({"videos": []}, "no frame"),
         ({"videos": "clip.mp4"}, "pipeline"),
+        ({"videos": FRAMES, "segmentation_maps": -np.ones((2, 4, 4))}, "label ids"),
         ({"videos": FRAMES[0]}, "list of frames"),
         ({"videos": FRAMES / 128 - 1}, r"0\.\.255"),
         ({"videos": FRAMES, "timestamps": [0]}, "1 entries for 2 frames"),

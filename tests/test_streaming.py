@@ -160,3 +160,17 @@ def test_the_pipeline_gives_the_stream_and_saves_its_processor(both, tiny_checkp
         segment(both, treshold=0.5)
     segment.save_pretrained(tmp_path)
     assert AutoProcessor.from_pretrained(tmp_path).image_processor.image_size == 64
+
+
+@pytest.mark.parametrize("times", [[1.5, 0.5], [100]])
+def test_pictures_out_of_order_or_past_the_end_are_refused(both, times):
+    with pytest.raises(InputError, match="times must rise"):
+        Media(both).pictures(times)
+
+
+def test_the_pipeline_takes_a_list_and_names_bad_options(both, tiny_checkpoint):
+    segment = pipeline("audio-visual-segmentation", str(tiny_checkpoint), device="cpu")
+    assert [len(frames) for frames in segment([str(both)] * 2, batch_size=2, fps=1)] == [2, 2]
+    for options in ({"start": "0:01"}, {"audio": np.zeros(9)}):
+        with pytest.raises(InputError, match=next(iter(options))):
+            segment(str(both), **options)

@@ -45,8 +45,7 @@ def _run(options: argparse.Namespace) -> None:
     if options.model is None:
         predictor = SavedMasks(options.predictions, dataset)
     else:
-        name = None if options.model == "starter" and not Path("starter").exists() else options.model
-        model, processor = load_checkpoint(name, str(accelerator.device))
+        model, processor = load_checkpoint(options.model, str(accelerator.device))
         # Not `for_inference()`: its reduced precision would make a score depend on the hardware.
         predictor = ModelPredictor(model.eval(), processor, dataset, listening=not options.no_listening)
     names = [Path(name).resolve().name for name in (options.model or options.predictions, options.data)]

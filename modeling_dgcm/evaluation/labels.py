@@ -1,24 +1,19 @@
 """Reading a model's labels as a dataset's."""
 
-import re
 from collections.abc import Sequence
 
 import torch
 
 from datasets_scripts.schema import BINARY_LABELS
+from modeling_dgcm.configuration_dgcm import label_keys
 from modeling_dgcm.errors import InputError
-
-
-def _keys(labels: Sequence[str]) -> tuple[str, ...]:
-    """Names without case or punctuation. Label 0 is background, whatever it is called."""
-    return ("background", *(re.sub(r"[\s_-]+", " ", name).strip().casefold() for name in labels[1:]))
 
 
 class LabelMatch:
     """`targets[i]` is the dataset's id for the model's label i, and `description` says how it was chosen."""
 
     def __init__(self, model_labels: Sequence[str], data_labels: Sequence[str]) -> None:
-        ours, theirs = _keys(model_labels), _keys(data_labels)
+        ours, theirs = label_keys(model_labels), label_keys(data_labels)
         if ours == theirs:
             self.targets, self.description = list(range(len(ours))), "the same in model and data"
         elif theirs == BINARY_LABELS or (ours == BINARY_LABELS and len(theirs) == 2):

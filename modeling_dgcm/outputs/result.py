@@ -30,10 +30,11 @@ class Result:
     folder: Path
     sounding: dict[str, list[list[float]]] = field(default_factory=dict)
 
-    def describe(self, classes: Sequence[str]) -> str:
+    def describe(self, classes: Sequence[str], labels: Sequence[str] | None = None) -> str:
         """One sentence on what was found, or else on what could have been."""
         if not self.sounding:
-            return f"Nothing in view was found to make the sound. The model knows: {', '.join(classes)}."
+            subject = f"No {' or '.join(labels)}" if labels else "Nothing"
+            return f"{subject} in view was found to make the sound. The model knows: {', '.join(classes)}."
         seconds = {label: sum(end - start for start, end in spans) for label, spans in self.sounding.items()}
         return f"Found {', '.join(f'{label} ({total:.1f} s)' for label, total in seconds.items())}."
 
@@ -41,7 +42,7 @@ class Result:
 def write_result(
     segmenter: Segmenter,
     media: Media,
-    out: Path,
+    out: str | Path,
     fps: float = 4.0,
     labels: Sequence[str] | None = None,
     threshold: float = 0.5,
@@ -53,6 +54,7 @@ def write_result(
     `rle` adds COCO run-length masks to segments.json. `progress` gets the frames done and their total.
     """
     segmenter.check_options(fps, labels, threshold)
+    out = Path(out)
     # The model runs ahead of the overlay by three batches, and a frame on each side for smoothing.
     for_model, for_overlay = _frames_for_both(media, lead=(3 * segmenter.batch_size + 3) / fps)
     stream = ahead(segmenter.stream(media, fps, labels, threshold, for_model), segmenter.batch_size)

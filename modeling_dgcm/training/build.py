@@ -52,7 +52,7 @@ def _from_encoders(recipe: Recipe, fields: dict[str, Any], info: DataInfo) -> DG
 
 
 def _from_checkpoint(name: str, fields: dict[str, Any], info: DataInfo) -> tuple[DGCMModel, dict[str, Any]]:
-    model, processor = load_checkpoint(None if name == "starter" else name, "cpu")
+    model, processor = load_checkpoint(name, "cpu")
     _require_depth(model.config, info, f"{name} was trained with it.")
     if model.config.labels != info.labels:
         model = model.with_labels(list(info.labels))

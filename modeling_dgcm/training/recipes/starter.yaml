@@ -23,9 +23,11 @@ cache_features: true
 negative_share: 0.25
 probe_steps: 5000
 
-max_steps: 2000
+max_steps: 1000
 learning_rate: 2e-3
 lr_multipliers:
+  decoder: 0.5
+  decoder.audio_mlp: 0.02  # at the full rate its output soon drowns what tells the queries apart
   probes.sight: 0.05
   probes.hearing: 0
 warmup_steps: 50
