@@ -17,10 +17,10 @@ from .image_processing_dgcm import UNLABELLED
 from .layers import resize, to_maps, to_tokens
 from .query_decoder import Prediction
 
-REMEMBERED = 512
+REMEMBERED = 512  # sound vectors that the hearing probe keeps
 DICE_WEIGHT = 0.25
-RIVALRY = 0.5
-IN_VIEW = 0.62
+# These three were set on validation sounds, where they let about 2% of other classes' sounds through.
+RIVALRY, IN_VIEW, LENIENCE = 0.5, 0.62, 0.25
 NEVER = -1e4  # A logit that is finite in every dtype.
 
 
@@ -126,16 +126,20 @@ class Probes(nn.Module):
 def as_queries(seen: Tensor, sounding: Tensor) -> Prediction:
     """Mask2Former's form, in which a label wins a pixel where it is both in view and sounding.
 
-    The background's query scores one half everywhere. The sounding logit is steepened, so that doubt about a sound
-    does not eat into the object's outline. Each cell is weighed by the surest one near it, which drops lone guesses.
+    The background's query scores one half everywhere.
     """
     count, labels = sounding.shape
     background = torch.arange(labels, device=seen.device) == 0
-    own = (4 * sounding.float()).masked_fill(background, -NEVER)
+    # Steepened, so that doubt about a sound does not eat into the object's outline.
+    own = (4 * (sounding.float() + LENIENCE)).masked_fill(background, -NEVER)
     classes = torch.where(torch.eye(labels, device=seen.device) > 0, own[..., None], NEVER)
-    shares = seen.float().softmax(1)
+
+    # The sound helps to tell which object a cell shows, but not whether it shows one.
+    any_object = 1 - seen.float().softmax(1)[:, :1]
+    shares = any_object * (seen[:, 1:] + own[:, 1:, None, None].sigmoid()).softmax(1)
+    # Each cell is weighed by the surest one near it, which drops lone guesses.
     peaks = F.max_pool2d(F.max_pool2d(shares, (1, 15), 1, (0, 7)), (15, 1), 1, (7, 0))
-    masks = (shares * peaks).logit(1e-4).masked_fill(background[:, None, None], 0)
+    masks = torch.cat([torch.zeros_like(any_object), (shares * peaks).logit(1e-4)], 1)
     return Prediction(torch.cat([classes, own.new_zeros(count, labels, 1)], -1), masks)
 
 

@@ -124,13 +124,14 @@ class Segmenter:
         def near(reach: float) -> slice:
             return slice(max(0, round((time - reach - start) * rate)), max(0, round((time + reach - start) * rate)))
 
-        # Without this, a sound two seconds before the clip's end would be masked up to the last frame.
-        heard = np.zeros_like(window)
-        within_reach = near(max(_MAX_SLIDE_REACH, -offset, offset + seconds))
-        heard[:, within_reach] = window[:, within_reach]
-        level = np.abs(heard)
-        silent = level[:, near(_REACH)].max(initial=0) < max(_SILENT_PEAK, _SILENT_SHARE * level.max())
-        return None if silent or time < media.sound.start else heard
+        # At the clip's ends, a sound two seconds away would otherwise be masked up to the last frame. What is in reach
+        # is repeated to fill the window, because a steady sound that stops dead is no longer recognised.
+        reach = near(max(_MAX_SLIDE_REACH, -offset, offset + seconds))
+        part = window[:, reach.start : min(reach.stop, round((media.length - start) * rate))]
+        loudest = np.abs(window[:, near(_REACH)]).max(initial=0)
+        if time < media.sound.start or loudest < max(_SILENT_PEAK, _SILENT_SHARE * np.abs(part).max(initial=0)):
+            return None
+        return np.pad(part, [(0, 0), (0, window.shape[1] - part.shape[1])], "wrap")
 
     def _confidences(self, samples: list[_Sample]) -> np.ndarray:
         """float32 [samples, labels, h, w]."""

@@ -118,7 +118,7 @@ class ToneModel:
         masks = torch.stack([torch.zeros_like(red), red - green - 1.2, blue - green - 1.8], dim=1)
         bands = [whisper_filters(80)[round(pitch / 40)].argmax() for pitch in PITCH.values()]
         # Five steps running, so that the click at a tone's edge does not count as the other tone.
-        heard = input_features[:, bands].unfold(2, 5, 1).amin(3).amax(2) > 1
+        heard = input_features[:, bands].unfold(2, 5, 1).amin(3).amax(2) > 0.9
         masks[:, 1:] = torch.where(heard[..., None, None], masks[:, 1:] * 2, -20)
         classes = (torch.eye(3, 4) * 40).expand(len(masks), 3, 4)
         return SimpleNamespace(class_queries_logits=classes, masks_queries_logits=masks)

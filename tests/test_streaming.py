@@ -174,3 +174,10 @@ def test_the_pipeline_takes_a_list_and_names_bad_options(both, tiny_checkpoint):
     for options in ({"start": "0:01"}, {"audio": np.zeros(9)}):
         with pytest.raises(InputError, match=next(iter(options))):
             segment(str(both), **options)
+
+
+@pytest.mark.parametrize("seconds", [0.6, 4])
+def test_a_steady_sound_fills_the_window_at_the_clips_ends(tmp_path, seconds):
+    segmenter, media = tone_segmenter(), Media(write_media(tmp_path / "a.mp4", seconds))
+    for sample in segmenter._samples(media, media.frames(), 4):
+        assert np.abs(sample.sound).reshape(20, -1).max(axis=1).min() > 0.2
