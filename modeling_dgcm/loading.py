@@ -11,8 +11,6 @@ from .pretrained import fetching, load_whole
 from .processing_dgcm import DGCMProcessor
 from .starter import starter_checkpoint
 
-__all__ = ["load_checkpoint", "pick_device"]
-
 
 def load_checkpoint(name: str | Path | None = None, device: str | None = None) -> tuple[DGCMModel, DGCMProcessor]:
     """A folder, a Hub id or "starter", on the given or the best device. None of its own code is run."""

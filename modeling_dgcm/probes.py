@@ -155,10 +155,10 @@ def sight_targets(
 
     Without `visible` the maps come from the usual targets, in which a silent object is background.
     """
+    if visible is not None:
+        return visible, visible.new_zeros(len(visible), num_labels, dtype=torch.bool)
     hidden = labels_present(class_labels, num_labels) == 0
     hidden[:, 0] = False
-    if visible is not None:
-        return visible, torch.zeros_like(hidden)
     maps = mask_labels[0].new_full((len(mask_labels), *mask_labels[0].shape[1:]), UNLABELLED, dtype=torch.long)
     for ids, masks, labels in zip(maps, mask_labels, class_labels, strict=True):
         for mask, label in zip(masks, labels, strict=True):

@@ -58,7 +58,7 @@ def _with_kin(rng: Rng, names: list[str], labels: Sequence[str]) -> list[int]:
 
 
 def compose_clips(painter: Painter, mixer: Mixer, name: str, numbers: range, seed: int) -> Iterator[Clip]:
-    """Each clip depends only on its name, its number and the seed, so an interrupted run can go on."""
+    """Each clip depends only on its name, its number and the seed."""
     labels = painter.labels
     odds = np.array([1.0 + sum(sound.recorded for sound in mixer.sounds.get(label, [])) for label in labels[1:]]) ** 0.6
     for number in numbers:
