@@ -209,16 +209,22 @@ class DGCMModel(PreTrainedModel):
 
     @classmethod
     def from_encoders(
-        cls, visual: str | Path = "timm/resnet50.tv_in1k", audio: str | Path = "vggish", **settings: Any
+        cls,
+        visual: str | Path = "timm/resnet50.tv_in1k",
+        audio: str | Path = "vggish",
+        audio_layers: int | None = None,
+        **settings: Any,
     ) -> Self:
         """A model ready to train: pretrained encoders, and the rest at its initial values.
 
         Args:
             visual: `timm/<name>`, or the id or folder of a DINOv2 model. The depth encoder starts from it too.
             audio: `vggish` for the published weights, a local file of them, or the id or folder of a Whisper model.
+            audio_layers: how many of Whisper's first layers to keep; all by default.
             settings: fields of `DGCMConfig`.
         """
-        audio_fields, audio_state = load_audio_encoder(str(audio)) if settings.get("fusion") != "none" else ({}, {})
+        hears = settings.get("fusion") != "none"
+        audio_fields, audio_state = load_audio_encoder(str(audio), audio_layers) if hears else ({}, {})
         backbone_config, backbone_state = load_backbone(str(visual))
         model = cls(DGCMConfig(**{"backbone_config": backbone_config, **audio_fields, **settings}))
         for backbone in model.backbones():

@@ -56,14 +56,20 @@ def load_backbone(name: str) -> tuple[PreTrainedConfig, State]:
     return model.config, model.state_dict()
 
 
-def load_audio_encoder(name: str) -> tuple[dict[str, Any], State]:
+def load_audio_encoder(name: str, layers: int | None = None) -> tuple[dict[str, Any], State]:
     """The fields of `DGCMConfig` that describe the encoder, and its weights."""
     if name == "vggish" or Path(name).suffix in (".pth", ".pt", ".safetensors"):
+        if layers is not None:
+            raise InputError("audio_layers is for Whisper. VGGish is used whole.")
         state = load_vggish(name)
         channels = [len(state[f"features.{layer}.bias"]) for layer in (0, 3, 8, 13)]
         return {"vggish_channels": channels, "vggish_hidden_size": len(state["embeddings.0.bias"])}, state
     with fetching(f"the audio encoder {name}"):
         model = load_whole(WhisperModel, name, dtype=torch.float32)
+    if layers is not None:
+        if not 0 < layers <= model.config.encoder_layers:
+            raise InputError(f"audio_layers is {layers}, but {name} has {model.config.encoder_layers} layers.")
+        model.config.encoder_layers, model.encoder.layers = layers, model.encoder.layers[:layers]
     # Whisper insists on 30 s of input, unless its position table is shorter.
     model.config.max_source_positions = WHISPER_POSITIONS
     state = model.encoder.state_dict(prefix="whisper.")

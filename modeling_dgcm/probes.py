@@ -19,8 +19,8 @@ from .query_decoder import Prediction
 
 REMEMBERED = 512  # sound vectors that the hearing probe keeps
 DICE_WEIGHT = 0.25
-# These three were set on validation sounds, where they let about 2% of other classes' sounds through.
-RIVALRY, IN_VIEW, LENIENCE = 0.5, 0.62, 0.25
+# These four were set on validation sounds, where they let about 2% of other classes' sounds through.
+RIVALRY, SEEN_RIVAL, IN_VIEW, LENIENCE = 0.5, 2.0, 0.7, 0.25
 NEVER = -1e4  # A logit that is finite in every dtype.
 
 
@@ -113,14 +113,20 @@ class Probes(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """Logits of what is in view [N, K, h, w] and of what sounds [N, K], with the decoder's corrections.
 
-        A label loses by what its rivals explain of the sound. So a sound that is plainly something else masks
-        nothing, and an unclear one goes to the likeliest thing in view.
+        A label loses by what its rivals explain of the sound, and most by those that are in view too. So a sound that
+        is plainly something else masks nothing, and an unclear one goes to the likeliest thing in view.
         """
+        seen = self.snap(correction.masks + resize(seen, correction.masks.shape[-2:]), pixels, features)
         others = torch.eye(heard.shape[1], device=heard.device) * NEVER
-        rivals = (heard[:, None].float() + others).logsumexp(-1)
+        rivals = ((heard.float() + SEEN_RIVAL * in_view(seen))[:, None] + others).logsumexp(-1)
         # The probe only hears, so it shares its odds among all labels. One that is in view gets part of them back.
         sounding = heard - RIVALRY * rivals + IN_VIEW * math.log(heard.shape[1] - 1) + correction.classes[..., 0]
-        return self.snap(correction.masks + resize(seen, correction.masks.shape[-2:]), pixels, features), sounding
+        return seen, sounding
+
+
+def in_view(log_shares: Tensor) -> Tensor:
+    """[N, K]: how surely each object label shows in `EdgeSnap`'s [N, K, h, w]. It is 0 for the background."""
+    return F.pad(log_shares.detach()[:, 1:].amax((2, 3)).exp(), (1, 0))
 
 
 def as_queries(seen: Tensor, sounding: Tensor) -> Prediction:
@@ -138,6 +144,7 @@ def as_queries(seen: Tensor, sounding: Tensor) -> Prediction:
     any_object = 1 - seen.float().softmax(1)[:, :1]
     shares = any_object * (seen[:, 1:] + own[:, 1:, None, None].sigmoid()).softmax(1)
     # Each cell is weighed by the surest one near it, which drops lone guesses.
+    shares = shares.contiguous(memory_format=torch.channels_last)  # in which pooling is several times faster
     peaks = F.max_pool2d(F.max_pool2d(shares, (1, 15), 1, (0, 7)), (15, 1), 1, (7, 0))
     masks = torch.cat([torch.zeros_like(any_object), (shares * peaks).logit(1e-4)], 1)
     return Prediction(torch.cat([classes, own.new_zeros(count, labels, 1)], -1), masks)
@@ -209,12 +216,10 @@ def probe_losses(
     visible, hidden = sight_targets(mask_labels, class_labels, visible, config.num_labels)
     heard = hearing_targets(labels_present(class_labels, config.num_labels) if heard is None else heard)
     # A query's verdict matters only as far as it has a mask, so it learns the odds of what is in view.
-    in_view = final[0].detach().float().softmax(1).amax((2, 3))
-    in_view[:, 0] = 0
     terms = {
         "sight": config.mask_weight * sight_loss(probed[0], visible, hidden),
         "hearing": config.class_weight * hearing_loss(probed[1], heard) / 8,
         "mask": config.mask_weight * sight_loss(final[0], visible, hidden),
-        "class": config.class_weight * hearing_loss(final[1], heard, in_view) / 8,
+        "class": config.class_weight * hearing_loss(final[1], heard, in_view(final[0])) / 8,
     }
     return {name: value / num_frames for name, value in terms.items()}

@@ -16,6 +16,7 @@ from modeling_dgcm.errors import InputError
 from modeling_dgcm.waveform import to_mono_16k
 
 OTHER = "other"  # a sound that none of the labels makes
+CUTOUT = "cutout"  # the source of a photo that has no background
 MERGED = {"bus": "vehicle", "car": "vehicle", "motorcycle": "vehicle", "truck": "vehicle", "tabla": "drum"}
 SPLITS = ("train", "val")
 Box = tuple[float, float, float, float]

@@ -1,4 +1,4 @@
-"""More photos and sounds from openly licensed Debian packages, as extras.csv lists them. All are for training."""
+"""More photos and sounds from openly licensed Debian packages, as extras.csv lists them."""
 
 import re
 from functools import partial
@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from datasets_scripts.compose.corpus import Corpus, Photo, Sound, read_sound
+from datasets_scripts.compose.corpus import CUTOUT, Corpus, Photo, Sound, read_sound
 from datasets_scripts.tables import read_table
 from modeling_dgcm.errors import InputError
 
@@ -28,16 +28,16 @@ def _opaque(path: Path) -> np.ndarray:
 
 def read_extras(share: Path = SHARE) -> Corpus:
     corpus, missing = Corpus(), set()
-    for row in read_table(Path(__file__).with_name("extras.csv"), ["package", "files", "label", "kind"]):
+    for row in read_table(Path(__file__).with_name("extras.csv"), ["package", "files", "label", "kind", "split"]):
         files = sorted(file for pattern in _expand(row["files"]) for file in share.glob(pattern))
         if not files:
             missing.add(row["package"])
+        label, kind, split = row["label"], row["kind"], row["split"]
         for file in files[:: len(files) // MOST_FILES + 1]:
-            if file.suffix == ".png":
-                names = ("background", row["label"])
-                corpus.photos.append(Photo(file, [row["label"]], "train", "cutout", partial(_opaque, file), names))
+            if kind in (CUTOUT, "scenery"):  # All that is opaque shows the label.
+                corpus.photos.append(Photo(file, [label], split, kind, partial(_opaque, file), ("background", label)))
             else:
-                corpus.sounds.append(Sound(partial(read_sound, file), row["label"], row["kind"], "train"))
+                corpus.sounds.append(Sound(partial(read_sound, file), label, kind, split))
     if missing:
         raise InputError(f"Install Debian's {', '.join(sorted(missing))}, or pass --no-extras.")
     return corpus

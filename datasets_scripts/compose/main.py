@@ -23,7 +23,7 @@ from modeling_dgcm.depth import DEFAULT_DEPTH_MODEL, DepthEstimator
 from modeling_dgcm.errors import InputError
 from modeling_dgcm.starter import VISUAL_ENCODER
 
-IMAGE_SIZE, PATCH_SIZE = 252, 14  # the starter's
+IMAGE_SIZE, PATCH_SIZE = 280, 14  # the starter's
 VALIDATION_SHARE = 0.01
 
 

@@ -6,7 +6,7 @@ from functools import lru_cache
 import cv2
 import numpy as np
 
-from datasets_scripts.compose.corpus import Photo
+from datasets_scripts.compose.corpus import CUTOUT, OTHER, Photo
 from datasets_scripts.compose.foley import Rng
 from modeling_dgcm.image_processing_dgcm import DGCMImageProcessor
 
@@ -55,17 +55,20 @@ class Painter:
     """Draws scenes from photos that have masks."""
 
     def __init__(self, photos: Sequence[Photo], labels: Sequence[str], image_size: int, patch_size: int) -> None:
-        self.labels = labels
+        self.labels, self.person = labels, labels.index("person") if "person" in labels else None
         self.sizes = DGCMImageProcessor(image_size, keep_aspect=True, size_multiple=patch_size)
-        self.layer = lru_cache(maxsize=5000)(lambda index: (photos[index].pixels(), photos[index].ids(labels)))
-        self.cutouts = {index for index, photo in enumerate(photos) if photo.source == "cutout"}
+        self.cutouts = {index for index, photo in enumerate(photos) if photo.source == CUTOUT}
+        # While a scene is drawn, cut-outs of no label have an id too. Pasted in, they show that not any object counts.
+        self.names = [*labels, OTHER]
+        known = [self.names if index in self.cutouts else labels for index in range(len(photos))]
+        self.layer = lru_cache(maxsize=5000)(lambda index: (photos[index].pixels(), photos[index].ids(known[index])))
         self.groups: dict[str, list[int]] = {}
         for index, photo in enumerate(photos):
-            for label in [label for label in photo.labels if label in labels] or [labels[0]]:
+            for label in [label for label in photo.labels if label in known[index]] or [labels[0]]:
                 self.groups.setdefault(label, []).append(index)
         # Classes with many photos appear more often, but far from in proportion.
         odds = np.array([np.clip(len(group), 40, 400) ** 0.5 for group in self.groups.values()])
-        odds *= [3 if label in ("person", labels[0]) else 1 for label in self.groups]
+        odds *= [{"person": 4, labels[0]: 3, OTHER: 3}.get(label, 1) for label in self.groups]
         self.odds = odds / odds.sum()
 
     def _pick(self, rng: Rng, whole: bool, label: str | None = None) -> tuple[Layer, int]:
@@ -77,7 +80,7 @@ class Painter:
                 break
         pixels, ids = self.layer(index)
         layer = (pixels[:, ::-1].copy(), ids[:, ::-1].copy()) if rng.random() < 0.5 else (pixels, ids)
-        return layer, self.labels.index(name)
+        return layer, self.names.index(name)
 
     def _view(self, rng: Rng, size: tuple[int, int], label: str | None = None) -> Layer:
         """A photo that fills `size`: whole, or closer up, which often cuts its object off."""
@@ -111,8 +114,13 @@ class Painter:
             return
         size = scene[1].shape
         extent = np.sqrt(size[0] * size[1]) * np.exp(rng.uniform(np.log(0.22), np.log(0.85)))
-        scale = min(extent / np.ptp(places, axis=0).max(), 2.5)
-        matrix = _placed(places.mean(0), rng.uniform(0.1, 0.9, 2) * size[::-1], scale, rng.normal(0, 15))
+        centre, degrees = rng.uniform(0.1, 0.9, 2) * size[::-1], rng.normal(0, 15)
+        if self.person not in (None, target) and (scene[1] == self.person).sum() > 900 and rng.random() < 0.6:
+            # Held, as instruments are in videos and hardly ever in catalogues.
+            body = np.argwhere(scene[1] == self.person)[:, ::-1]
+            centre = body[rng.integers(len(body))] * [1, 0.5] + body.mean(0) * [0, 0.5]
+            extent, degrees = max(48, np.ptp(body[:, 1]) * rng.uniform(0.35, 0.8)), rng.normal(0, 40)
+        matrix = _placed(places.mean(0), centre, min(extent / np.ptp(places, axis=0).max(), 2.5), degrees)
         pixels, shape = _warp((pixels, (ids == target).astype(np.uint8)), matrix, size, cv2.BORDER_CONSTANT)
         ids = np.full_like(shape, target)
         if rng.random() < 0.25 and self.labels[0] in self.groups:
@@ -128,4 +136,4 @@ class Painter:
         scene = self._tiles(rng, size, count)
         for _ in range(rng.choice([0, 1, 2, 3] if count == 1 else [0, 0, 1])):
             self._paste(rng, scene)
-        return _camera(rng, scene[0]), scene[1]
+        return _camera(rng, scene[0]), scene[1] * (scene[1] != self.names.index(OTHER))

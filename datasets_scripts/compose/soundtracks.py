@@ -7,7 +7,7 @@ from functools import lru_cache
 import av
 import numpy as np
 import soxr
-from scipy import signal
+from scipy import fft, signal
 
 from datasets_scripts.compose.corpus import OTHER, Sound
 from datasets_scripts.compose.foley import Rng, coloured, curve, noise, unit
@@ -40,6 +40,20 @@ def _excerpt(rng: Rng, samples: np.ndarray) -> np.ndarray:
     within = (energy[LENGTH - 1 :] - energy[: len(energy) - LENGTH + 1])[::BLOCK]
     start = BLOCK * rng.choice(np.flatnonzero(within >= 0.3 * within.max()))
     return samples[start : start + LENGTH]
+
+
+def _moment(rng: Rng, samples: np.ndarray) -> np.ndarray:
+    """One window that holds only a loud moment of the sound, perhaps cut off by the window's edge.
+
+    Without these, any lone burst would be a sneeze, and the tail of a mew a voice.
+    """
+    energy = np.square(samples, dtype=np.float64) ** 2
+    peak = rng.choice(len(samples), p=energy / energy.sum())
+    before, after = min(peak, int(rng.uniform(0.15, 0.5) * RATE)), int(rng.uniform(0.3, 0.8) * RATE)
+    part = samples[peak - before : peak + after]
+    window, start = np.zeros(3 * LENGTH, np.float32), LENGTH + rng.integers(BLOCK, LENGTH - BLOCK) - before
+    window[start : start + len(part)] = part * signal.windows.tukey(len(part) + 2, 0.1)[1:-1]
+    return window[LENGTH:-LENGTH]
 
 
 def _room(rng: Rng, samples: np.ndarray) -> np.ndarray:
@@ -87,7 +101,7 @@ class Mixer:
         if rng.random() < 0.7:  # Faster is smaller: a child, a puppy.
             speed = np.exp(rng.uniform(-0.18, 0.35 if label in ("person", "dog", "bird") else 0.18))
             samples = soxr.resample(samples, RATE * speed, RATE, "LQ")
-        return unit(_excerpt(rng, samples))
+        return unit((_moment if rng.random() < 0.2 else _excerpt)(rng, samples))
 
     def window(self, rng: Rng, wanted: Sequence[str]) -> tuple[np.ndarray, list[str]]:
         """A window, and those of `wanted` that it holds. Without any it is silence or plain noise."""
@@ -118,6 +132,6 @@ class Mixer:
         mix = coloured(rng, mix, rng.uniform(-2, 2), 3)
         if rng.random() < 0.4:
             mix = signal.sosfilt(signal.butter(2, rng.uniform(80, 400), "highpass", fs=RATE, output="sos"), mix)
-        if rng.random() < 0.25:
-            mix = signal.sosfilt(signal.butter(10, rng.uniform(3300, 7500), fs=RATE, output="sos"), mix)
+        if rng.random() < 0.3:  # Telephones and old web video leave nothing at all above some pitch.
+            mix = fft.irfft(fft.rfft(mix)[: int(rng.uniform(3300, 7500) * SECONDS)], LENGTH)
         return np.tanh(unit(mix) / rng.uniform(1.5, 5)) if rng.random() < 0.2 else mix

@@ -15,7 +15,7 @@ from ..processing_dgcm import DGCMProcessor
 
 SHIPPED = Path(__file__).parent / "checkpoint"
 EXAMPLE_VIDEO = Path(__file__).parent / "example" / "example.mp4"
-VISUAL_ENCODER, AUDIO_ENCODER = "facebook/dinov2-small", "openai/whisper-tiny"
+VISUAL_ENCODER = "facebook/dinov2-small"
 TRAINED = "trained.safetensors"
 
 
@@ -43,7 +43,9 @@ def _join(folder: Path) -> None:
     for name in ("visual_encoder", "depth_encoder"):
         if getattr(model, name) is not None:
             state |= {f"{name}.backbone.{key}": value for key, value in backbone.items()}
-    state |= {f"audio_encoder.{key}": value for key, value in load_audio_encoder(AUDIO_ENCODER)[1].items()}
+    whisper = model.config.whisper_config
+    audio = load_audio_encoder(whisper.name_or_path, whisper.encoder_layers)[1]  # type: ignore[union-attr]
+    state |= {f"audio_encoder.{key}": value for key, value in audio.items()}
     model.load_state_dict(state)
     model.save_pretrained(folder)
     DGCMProcessor.from_pretrained(SHIPPED, trust_remote_code=False).save_pretrained(folder)

@@ -44,7 +44,7 @@ def _from_encoders(recipe: Recipe, fields: dict[str, Any], info: DataInfo) -> DG
     config = DGCMConfig(**fields)
     _require_depth(config, info, "Or train the ablation without depth: model.use_depth=false")
     if recipe.pretrained:
-        return DGCMModel.from_encoders(recipe.visual_encoder, recipe.audio_encoder, **fields)
+        return DGCMModel.from_encoders(recipe.visual_encoder, recipe.audio_encoder, recipe.audio_layers, **fields)
     visual, audio = recipe.visual_encoder, recipe.audio_encoder
     if not timm.is_model(visual.removeprefix("timm/")) or audio != "vggish":
         raise InputError(f"pretrained=false needs one of timm's networks and vggish, not {visual} and {audio}")

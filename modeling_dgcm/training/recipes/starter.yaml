@@ -1,6 +1,7 @@
 # The starter: frozen encoders, probes, and the paper's modules made narrow and shallow. See docs/starter.md.
 visual_encoder: facebook/dinov2-small
-audio_encoder: openai/whisper-tiny
+audio_encoder: openai/whisper-base
+audio_layers: 3
 model:
   use_depth: auto
   freeze_backbone: true
@@ -15,13 +16,13 @@ model:
   audio_mlp_size: 128
   bridge_scale: 0.1
 processor:
-  image_size: 252
+  image_size: 280
   keep_aspect: true
 
 batch_size: 8
 cache_features: true
 negative_share: 0.25
-probe_steps: 5000
+probe_steps: 6000
 
 max_steps: 1000
 learning_rate: 2e-3
