@@ -57,10 +57,8 @@ def load_backbone(name: str) -> tuple[PreTrainedConfig, State]:
 
 
 def load_audio_encoder(name: str, layers: int | None = None) -> tuple[dict[str, Any], State]:
-    """The fields of `DGCMConfig` that describe the encoder, and its weights."""
+    """The fields of `DGCMConfig` that describe the encoder, and its weights. Whisper keeps its first `layers`."""
     if name == "vggish" or Path(name).suffix in (".pth", ".pt", ".safetensors"):
-        if layers is not None:
-            raise InputError("audio_layers is for Whisper. VGGish is used whole.")
         state = load_vggish(name)
         channels = [len(state[f"features.{layer}.bias"]) for layer in (0, 3, 8, 13)]
         return {"vggish_channels": channels, "vggish_hidden_size": len(state["embeddings.0.bias"])}, state

@@ -71,7 +71,14 @@ def small_starter(tmp_path_factory):
     torch.manual_seed(0)
     Dinov2Model(tiny_dinov2()).save_pretrained(folder / "dino")
     WhisperModel(tiny_whisper(d_model=32, init_std=0.1)).save_pretrained(folder / "whisper")
-    sizes = ["model.probe_size=64", "processor.image_size=84", "probe_steps=500", "max_steps=3", "batch_size=4"]
+    sizes = [
+        "model.probe_size=64",
+        "audio_layers=1",
+        "processor.image_size=84",
+        "probe_steps=500",
+        "max_steps=3",
+        "batch_size=4",
+    ]
     return [f"visual_encoder={folder / 'dino'}", f"audio_encoder={folder / 'whisper'}", *sizes]
 
 

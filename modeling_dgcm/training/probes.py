@@ -39,6 +39,10 @@ def fit_hearing(probe: HearingProbe, sounds: Tensor, heard: Tensor, steps: int) 
         probe.mean.copy_(sounds.float().mean(0))
         probe.deviation.copy_(sounds.float().std(0).clamp_min(1e-2))
 
+    # How common a label is in training is kept out of the probe, or every doubtful sound would be a voice.
+    common = (heard[:, 1:].sum(0) + 1).log()
+    common = nn.functional.pad(common - common.mean(), (1, 0)).to(device)
+
     def draw(count: int) -> list[Tensor]:
         picks = [torch.randint(len(source), (count // len(sources),)) for source, _ in sources]
         parts = [(source[pick].float(), labels[pick]) for (source, labels), pick in zip(sources, picks, strict=True)]
@@ -50,7 +54,7 @@ def fit_hearing(probe: HearingProbe, sounds: Tensor, heard: Tensor, steps: int) 
         # Blends of two sounds (mixup) keep it modest about sounds unlike any that it has heard.
         blend = torch.rand(WINDOWS, 1, device=device) / 2
         embeddings, targets = (rows.lerp(rows.roll(1, 0), blend) for rows in (embeddings, hearing_targets(labels)))
-        return hearing_loss(probe(embeddings)[1], targets) / WINDOWS
+        return hearing_loss(probe(embeddings)[1] + common, targets) / WINDOWS
 
     _fit(probe, "hearing", steps, 1e-3, 0.5, loss)
     embeddings, labels = draw(len(probe.memory))
