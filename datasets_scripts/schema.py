@@ -3,6 +3,7 @@
 import io
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import cv2
@@ -86,6 +87,13 @@ class Clip:
         numbers: dict[int, int] = {}
         return [numbers.setdefault(key, len(numbers)) for key in keys]
 
+    def labelled_frames(self, least: int) -> list[Image.Image]:
+        """Large JPEG files come reduced, which decodes faster, but with sides of at least `least` pixels."""
+        frames = self.frames
+        if isinstance(frames, Packed):
+            frames = Packed(frames.files, partial(decode_picture, least=least), frames.order)
+        return [frames[index] for index in self.labelled]
+
     def times(self, extractor: DGCMFeatureExtractor) -> list[float]:
         """The times at which `extractor` listens for the labelled frames."""
         if self.timestamps is None:
@@ -135,8 +143,10 @@ def encode_picture(picture: Image.Image, jpeg_quality: int | None = None) -> byt
     return file.getvalue()
 
 
-def decode_picture(file: bytes) -> Image.Image:
+def decode_picture(file: bytes, least: int | None = None) -> Image.Image:
     picture = Image.open(io.BytesIO(file))
+    if least:
+        picture.draft(None, (least, least))
     ImageOps.exif_transpose(picture, in_place=True)  # which also decodes it
     return picture if picture.mode == "RGB" else picture.convert("RGB")
 

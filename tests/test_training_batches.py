@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import torch
 from tiny import tiny_config, tiny_processor
-from training_clips import assert_identical, prepare, short_recipe
+from training_clips import LABELS, assert_identical, clip, prepare, short_recipe
 
 from datasets_scripts import schema
-from datasets_scripts.store import open_split
+from datasets_scripts.store import open_split, write_split
 from modeling_dgcm.image_processing_dgcm import MEAN, STD
 from modeling_dgcm.training.augment import Geometry
 from modeling_dgcm.training.batches import ClipBatches
@@ -31,6 +31,18 @@ def test_without_augmentation_a_clip_is_what_the_processor_makes_of_it(tmp_path)
     maps = clip.masks[:1] + clip.masks[:]
     whole = source.processor(clip.frames[:], clip.waveform, 16000, depth=clip.depth[:], segmentation_maps=maps)
     torch.testing.assert_close(source[0], {key: value[1:] for key, value in whole.items()})
+
+
+def test_large_jpegs_decode_reduced_and_give_the_same_batch(tmp_path):
+    wide = clip(0, depth=True)
+    wide.frames = [frame.resize((720, 480)) for frame in wide.frames]
+    for name, quality in {"png": None, "jpeg": 95}.items():
+        write_split(tmp_path / name, "train", [wide], schema.DataInfo(LABELS, depth_model="any"), quality)
+    png, jpeg = (open_split(tmp_path / name, "train") for name in ("png", "jpeg"))
+    assert [frame.size for frame in jpeg[0].labelled_frames(100)] == [(180, 120)]
+    exact, reduced = (batches(clips, *EVERYTHING, batch_size=4)[0] for clips in (png, jpeg))
+    assert (exact["pixel_values"] - reduced["pixel_values"]).abs().mean() < 0.03
+    assert_identical(exact["mask_labels"], reduced["mask_labels"])
 
 
 def test_a_step_is_the_same_however_it_is_shared_out(clips):

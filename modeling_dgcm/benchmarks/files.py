@@ -4,7 +4,6 @@ import resource
 import shutil
 import subprocess
 import sys
-from dataclasses import replace
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -17,7 +16,9 @@ import torch
 import transformers
 from PIL import Image
 
+from datasets_scripts.depth_maps import with_depth
 from datasets_scripts.prepare import prepare
+from datasets_scripts.schema import BINARY_LABELS, Clip, DataInfo
 from datasets_scripts.store import open_split, write_split
 
 from ..configuration_dgcm import PIPELINE_TASK, DGCMConfig
@@ -104,12 +105,19 @@ def data(scratch: Path) -> None:
     }
     race("Metrics, 500 frames", contenders, rounds=2)
 
-    prepared = open_split(scratch / "200", "train")
-    with_depth = (replace(clip, depth=[np.asarray(frame)[..., 1] / 255 for frame in clip.frames]) for clip in prepared)
-    write_split(scratch / "depth", "train", with_depth, replace(prepared.info, depth_model="stand-in"))
-    batches = ClipBatches(
-        open_split(scratch / "depth", "train"), DGCMProcessor.for_model(DGCMConfig()), load_recipe("ms3-r50")
-    )
-    numbers = count()
-    [seconds] = race("Loading a batch of 30 frames with depth, one thread", {"": lambda: batches[next(numbers)]}, 20)
-    print(f"  {30 / seconds:.0f} frames a second")
+    _loader(scratch, "ms3-r50", (224, 224), 5, None)
+    _loader(scratch, "avss-r50", (1280, 720), 10, 90)
+
+
+def _loader(scratch: Path, recipe: str, size: tuple[int, int], frames: int, jpeg_quality: int | None) -> None:
+    picture, sound = _example()
+    images = [Image.fromarray(picture).resize(size) for _ in range(frames)]
+    masks = [(np.asarray(images[0])[..., 0] > 128).astype(np.uint8)] * frames
+    clip = Clip("0", images, masks, range(frames), np.resize(sound, frames * SAMPLING_RATE))
+    clips = with_depth([clip], lambda batch: [np.asarray(frame, np.float32)[..., 1] / 255 for frame in batch])
+    write_split(scratch / recipe, "train", clips, DataInfo(BINARY_LABELS, depth_model="stand-in"), jpeg_quality)
+    settings, numbers = load_recipe(recipe), count()
+    batches = ClipBatches(open_split(scratch / recipe, "train"), DGCMProcessor.for_model(DGCMConfig()), settings)
+    title = f"Loading a batch for {recipe}, frames of {size[0]} x {size[1]} with depth, one thread"
+    [seconds] = race(title, {"": lambda: batches[next(numbers)]}, 10)
+    print(f"  {settings.batch_size * frames / seconds:.0f} frames a second")

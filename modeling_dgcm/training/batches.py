@@ -55,7 +55,7 @@ class ClipBatches:
 
     def _images(self, clip: Clip, negative: bool, rng: np.random.Generator) -> dict[str, Any]:
         settings, sizing = self.recipe.augment, self.processor.image_processor
-        frames = [clip.frames[index] for index in clip.labelled]
+        frames = clip.labelled_frames(round(sizing.image_size * max(settings.scales)))
         width, height = frames[0].size
         canvas = sizing.input_size(sizing.image_size, sizing.image_size)
         cover = max(canvas[0] / height, canvas[1] / width)
