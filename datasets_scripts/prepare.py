@@ -178,3 +178,4 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except KeyboardInterrupt:
         sys.exit("Stopped. Run the same command to resume.")
     print(f"Prepared {options.out}: " + ", ".join(f"{count} {split} clips" for split, count in sizes.items()))
+    print("Labels: " + ", ".join(json.loads((options.out / RECORD).read_bytes())["settings"]["labels"]))
