@@ -10,12 +10,13 @@ from PIL import Image
 from tiny import save_tiny_depth_model, tiny_dinov2, tiny_whisper
 from transformers import Dinov2Model, WhisperModel
 
-from datasets_scripts.compose import foley, labelling, music
-from datasets_scripts.compose.corpus import read_corpus
+from datasets_scripts.compose import foley, labelling, music, soundtracks
+from datasets_scripts.compose.corpus import CUTOUT, OTHER, Photo, read_corpus
 from datasets_scripts.compose.duets import Duet, turn
 from datasets_scripts.compose.extras import read_extras
 from datasets_scripts.compose.main import main
 from datasets_scripts.compose.public import read_coco, read_esc50
+from datasets_scripts.compose.scenes import Painter
 from datasets_scripts.store import open_split
 from modeling_dgcm import InputError, Media, load_checkpoint
 from modeling_dgcm.training.build import build_model
@@ -134,6 +135,26 @@ def test_the_starter_recipe_learns_to_follow_the_sound(data, small_starter, tmp_
         assert (mask.numpy() == truth * (truth == label)).mean() > 0.93
 
 
+def test_pasted_things_of_no_label_show_but_count_as_background(corpus, tmp_path, monkeypatch):
+    monkeypatch.setattr("datasets_scripts.compose.scenes._camera", lambda _, pixels: pixels)
+    Image.new("RGB", (60, 60), "white").save(tmp_path / "thing.png")
+    thing = Photo(tmp_path / "thing.png", [OTHER], "train", CUTOUT, lambda: np.ones((60, 60), np.uint8), ["", OTHER])
+    painter, rng = Painter([*read_corpus(corpus).photos, thing], LABELS, 140, 14), np.random.default_rng(0)
+    scenes = [painter.scene(rng) for _ in range(30)]
+    under_white = np.concatenate([ids[(pixels == 255).all(2)] for pixels, ids in scenes])
+    assert len(under_white) > 1000 and not under_white.any()
+    assert max(ids.max() for _, ids in scenes) == len(LABELS) - 1
+
+
+@pytest.mark.parametrize("length", [1, 3000, 80000])
+def test_a_moment_holds_a_loud_part_of_its_sound(length):
+    rng, sound = np.random.default_rng(0), np.full(length, 1e-3, np.float32)
+    sound[length // 2] = 1
+    windows = np.stack([soundtracks._moment(rng, sound) for _ in range(50)])
+    assert windows.shape[1] == soundtracks.LENGTH and (windows.max(1) > 0.9).all()
+    assert windows.argmax(1).min() < 8000 and windows.argmax(1).max() > 24000
+
+
 def test_a_corpus_lists_all_its_problems(tmp_path):
     (tmp_path / "photos.csv").write_text("photo;mask;labels;split\na.jpg;;dog;train")
     (tmp_path / "sounds.csv").write_text("sound,label,split\nb.wav,dog,test")
@@ -217,7 +238,8 @@ def test_a_duets_turns_and_figures(tmp_path):
     sound[:16000] = 0.5
     np.testing.assert_array_equal(turn(sound), np.repeat([0, 0.5, 0], 16000))
     left = np.broadcast_to(np.arange(640) < 320, (256, 640))
-    duet = Duet(("dog", "cat"), np.zeros((256, 640, 3), np.uint8), np.stack([left, ~left]), np.tile(turn(sound), 4))
-    assert [row["value"] for row in duet.score([left, left | ~left, left & ~left, left])] == [1, 0, 0.5, 1, 0, 0.5]
+    duet = Duet(("dog", "cat"), np.zeros((256, 640, 3), np.uint8), np.stack([left, ~left]), np.tile(turn(sound), 5))
+    rows = duet.score([left, left | ~left, left & ~left, left, left])
+    assert [row["value"] for row in rows] == [1, 0, 0.5, 1, 0, 0.5, 0, 1, 0]
     duet.write(tmp_path / "duet.mp4")
-    assert Media(tmp_path / "duet.mp4").length == pytest.approx(12)
+    assert Media(tmp_path / "duet.mp4").length == pytest.approx(15)

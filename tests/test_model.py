@@ -159,6 +159,17 @@ def test_dinov2_and_whisper_keep_their_pretrained_features(tmp_path):
     assert torch.equal(model.audio_encoder.whisper.embed_positions.weight, whisper.encoder.embed_positions.weight[:100])
 
 
+def test_whisper_can_be_cut_to_its_first_layers(tmp_path):
+    whisper = WhisperModel(tiny_whisper(encoder_layers=3))
+    whisper.save_pretrained(tmp_path / "whisper")
+    Dinov2Model(tiny_dinov2()).save_pretrained(tmp_path / "dino")
+    DGCMModel.from_encoders(tmp_path / "dino", tmp_path / "whisper", 2, **NARROW).save_pretrained(tmp_path / "model")
+    layers = AutoModel.from_pretrained(tmp_path / "model").audio_encoder.whisper.layers
+    torch.testing.assert_close(layers.state_dict(), whisper.encoder.layers[:2].state_dict())
+    with pytest.raises(InputError, match="has 3 layers"):
+        DGCMModel.from_encoders(tmp_path / "dino", tmp_path / "whisper", 4)
+
+
 @pytest.mark.parametrize("variant", ["full", "starter"])
 def test_frozen_parts_stay_frozen_after_a_reload(variant, tmp_path):
     model = tiny_model(**VARIANTS[variant])

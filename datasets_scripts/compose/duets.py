@@ -1,4 +1,4 @@
-"""Duets: two photos side by side, under the left one's sound, the right one's, silence, and a sound off screen."""
+"""Duets: two photos side by side, under the left one's sound, the right one's, silence, one off screen, and both."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,14 +10,14 @@ import numpy as np
 from PIL import Image
 
 from datasets_scripts.compose.corpus import OTHER, Corpus, Photo
-from datasets_scripts.compose.foley import Rng
+from datasets_scripts.compose.foley import Rng, unit
 from datasets_scripts.schema import SAMPLING_RATE as RATE
 from modeling_dgcm.errors import InputError
 
 CORE = ("person", "dog", "cat", "bird", "cow", "sheep")
 HALF = (320, 256)
 SECONDS, FPS = 3, 2
-TIMES = [SECONDS * (turn + 0.5) for turn in range(4)]  # of the frames that are scored
+TIMES = [SECONDS * (turn + 0.5) for turn in range(5)]  # of the frames that are scored
 FAINT_NOISE = 1e-3  # -60 dBFS
 Item = TypeVar("Item")
 
@@ -27,7 +27,7 @@ class Duet:
     labels: tuple[str, str]
     pixels: np.ndarray  # uint8 [256, 640, 3]
     objects: np.ndarray  # bool [2, 256, 640]
-    sound: np.ndarray  # the four turns
+    sound: np.ndarray  # the five turns
 
     def write(self, path: Path) -> None:
         with av.open(path, "w") as container:
@@ -46,6 +46,8 @@ class Duet:
         for label, mask, loud, quiet in zip(self.labels, masks, self.objects, self.objects[::-1], strict=False):
             rows += [("J", label, (mask & loud).sum() / (mask | loud).sum()), ("leak", label, mask[quiet].mean())]
         rows += [("silence", "", masks[2].mean()), ("off-screen", "", masks[3].mean())]
+        rows += [("together", "", min(masks[4][each].mean() for each in self.objects) > 0.5)]
+        rows += [("together, each", "", masks[4][each].mean() > 0.5) for each in self.objects]
         return [{"figure": figure, "label": label, "value": float(value)} for figure, label, value in rows]
 
 
@@ -85,5 +87,7 @@ def make_duet(rng: Rng, corpus: Corpus, labels: tuple[str, str], variant: int) -
     quiet = rng.normal(0, FAINT_NOISE * (variant % 2), SECONDS * RATE)
     empty = np.zeros_like(left_mask)
     objects = np.stack([np.hstack([left_mask, empty]), np.hstack([empty, right_mask])])
-    turns = np.concatenate([*map(sound, labels), quiet, sound(third)], dtype=np.float32)
+    solos = [sound(label) for label in labels]
+    together = np.sum([unit(solo) for solo in solos], 0)
+    turns = np.concatenate([*solos, quiet, sound(third), together / np.abs(together).max() / 2], dtype=np.float32)
     return Duet(labels, np.hstack([left, right]), objects, turns)

@@ -52,7 +52,7 @@ def fit_hearing(probe: HearingProbe, sounds: Tensor, heard: Tensor, steps: int) 
     def loss(_: int) -> Tensor:
         embeddings, labels = draw(WINDOWS)
         # Blends of two sounds (mixup) keep it modest about sounds unlike any that it has heard.
-        blend = torch.rand(WINDOWS, 1, device=device) / 2
+        blend = torch.rand(WINDOWS, 1, device=device) * 0.3
         embeddings, targets = (rows.lerp(rows.roll(1, 0), blend) for rows in (embeddings, hearing_targets(labels)))
         return hearing_loss(probe(embeddings)[1] + common, targets) / WINDOWS
 
