@@ -19,9 +19,10 @@ test: .venv/installed-dev
 space: .venv/installed-demo
 	$(BIN)/python spaces_demo/app.py
 
+# Without `accelerate launch`, which would keep a CPU run to one core.
 starter: .venv/installed-train
 	test -d data/starter/train || $(BIN)/python scripts/compose_data.py "$${CORPUS:?give CORPUS=folder}" --out data/starter
-	$(BIN)/accelerate launch scripts/train.py --recipe starter --data data/starter --output-dir runs/starter
+	$(BIN)/python scripts/train.py --recipe starter --data data/starter --output-dir runs/starter
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

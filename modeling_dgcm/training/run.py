@@ -62,8 +62,6 @@ class RunFolder:
         with held:
             if self.started:
                 self._compare(settings, accept_changes)
-            elif self.cache.exists():
-                shutil.rmtree(self.cache)  # nothing records what it was made from
             for leftover in [*self.path.glob(".partial-*"), *self.training.glob(".partial-*")]:
                 shutil.rmtree(leftover)
             yield
