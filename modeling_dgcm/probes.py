@@ -20,7 +20,7 @@ from .query_decoder import Prediction
 REMEMBERED = 512  # sound vectors that the hearing probe keeps
 DICE_WEIGHT = 0.25
 # These four were set on validation sounds, where they let about 2% of other classes' sounds through.
-RIVALRY, SEEN_RIVAL, IN_VIEW, LENIENCE = 0.5, 2.0, 0.7, 0.25
+RIVALRY, SEEN_RIVAL, IN_VIEW, LENIENCE = 0.5, 1.5, 0.72, 0.25
 NEVER = -1e4  # A logit that is finite in every dtype.
 
 
@@ -142,7 +142,7 @@ def as_queries(seen: Tensor, sounding: Tensor) -> Prediction:
 
     # The sound helps to tell which object a cell shows, but not whether it shows one.
     any_object = 1 - seen.float().softmax(1)[:, :1]
-    shares = any_object * (seen[:, 1:] + own[:, 1:, None, None].sigmoid()).softmax(1)
+    shares = any_object * (seen[:, 1:] + 2 * own[:, 1:, None, None].sigmoid()).softmax(1)
     # Each cell is weighed by the surest one near it, which drops lone guesses.
     shares = shares.contiguous(memory_format=torch.channels_last)  # in which pooling is several times faster
     peaks = F.max_pool2d(F.max_pool2d(shares, (1, 15), 1, (0, 7)), (15, 1), 1, (7, 0))

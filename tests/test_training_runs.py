@@ -194,3 +194,15 @@ def test_a_run_on_cached_features_resumes_exactly_and_removes_its_cache(data, tm
     train(recipe, data, tmp_path / "run")
     assert_identical(state(tmp_path / "run"), state(tmp_path / "unbroken"))
     assert not (tmp_path / "run" / ".feature-cache").exists()
+
+
+def test_a_run_stopped_before_its_first_step_encodes_nothing_twice(data, tmp_path, monkeypatch):
+    model = tiny_model(**starter_like())
+    for part in (model, tiny_processor(model.config, image_size=56)):
+        part.save_pretrained(tmp_path / "start")
+    recipe = short_recipe("augment.flip=false", cache_features=True, probe_steps=2, init_from=str(tmp_path / "start"))
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(loop, "fit_probes", mock.Mock(side_effect=KeyboardInterrupt))
+        train(recipe, data, tmp_path / "run")
+    monkeypatch.setattr("modeling_dgcm.training.cached.save_file", mock.Mock(side_effect=AssertionError))
+    assert train(recipe, data, tmp_path / "run").step == 2

@@ -1,6 +1,7 @@
 """The starter checkpoint and the example video. Their terms lie beside them."""
 
 import hashlib
+import json
 import shutil
 from pathlib import Path
 
@@ -17,6 +18,7 @@ SHIPPED = Path(__file__).parent / "checkpoint"
 EXAMPLE_VIDEO = Path(__file__).parent / "example" / "example.mp4"
 VISUAL_ENCODER = "facebook/dinov2-small"
 TRAINED = "trained.safetensors"
+REAL_TIME_SIZE = 252  # At the 280 px that it is trained at, two cores fall just behind 720p video.
 
 
 def starter_checkpoint() -> str:
@@ -59,5 +61,7 @@ def ship(checkpoint: Path, folder: Path = SHIPPED) -> None:
     trained = {key: value for key, value in state.items() if ".backbone." not in key and "audio_encoder." not in key}
     save_file({key: value.half().contiguous() for key, value in trained.items()}, folder / TRAINED)
     (folder / TRAINED).chmod(0o644)  # safetensors makes files private, and a wheel would keep that
-    for name in ("config.json", "processor_config.json"):
-        shutil.copyfile(checkpoint / name, folder / name)
+    shutil.copyfile(checkpoint / "config.json", folder / "config.json")
+    settings = json.loads((checkpoint / "processor_config.json").read_bytes())
+    settings["image_processor"]["image_size"] = REAL_TIME_SIZE
+    (folder / "processor_config.json").write_text(json.dumps(settings, indent=2) + "\n")
