@@ -163,6 +163,17 @@ def test_a_corpus_lists_all_its_problems(tmp_path):
         read_corpus(tmp_path)
 
 
+@pytest.mark.parametrize(("mode", "size", "fault"), [("RGB", 8, "mode RGB"), ("1", 8, "mode 1"), ("L", 9, "has size")])
+def test_a_mask_that_is_not_the_photos_ids_is_named(tmp_path, mode, size, fault):
+    (tmp_path / "photos.csv").write_text("photo,mask,labels,split\na.jpg,a.png,dog,train")
+    (tmp_path / "sounds.csv").write_text("sound,label,split\nb.wav,dog,train")
+    (tmp_path / "mask_ids.json").write_text('["background", "dog"]')
+    Image.new("RGB", (8, 8)).save(tmp_path / "a.jpg")
+    Image.new(mode, (size, size)).save(tmp_path / "a.png")
+    with pytest.raises(InputError, match=rf"a\.png .*{fault}"):
+        read_corpus(tmp_path)
+
+
 def test_missing_debian_packages_are_named(tmp_path):
     with pytest.raises(InputError, match="tuxpaint-stamps-default"):
         read_extras(tmp_path)

@@ -96,6 +96,13 @@ def _boxes(cell: str, photo: str) -> list[Box]:
         raise InputError(f"The boxes of {photo} are {cell!r}, but each must be 'x1 y1 x2 y2'.") from error
 
 
+def _mask_problems(folder: Path, photo: str, mask: str) -> list[str]:
+    with Image.open(folder / photo) as picture, Image.open(folder / mask) as ids:
+        if ids.mode not in ("L", "P"):
+            return [f"{mask} is of mode {ids.mode}, but must be 8-bit grey or palette, with indices into mask_ids.json"]
+        return [] if ids.size == picture.size else [f"{mask} has size {ids.size}, but {photo} has {picture.size}"]
+
+
 def read_corpus(folder: Path) -> Corpus:
     """A folder with photos.csv, sounds.csv and mask_ids.json, as docs/starter.md describes."""
     photo_rows = read_table(folder / "photos.csv", ["photo", "mask", "labels", "split"])
@@ -108,7 +115,8 @@ def read_corpus(folder: Path) -> Corpus:
     problems = []
     for row in photo_rows + sound_rows:
         files = [row[column] for column in ("photo", "mask", "sound") if row.get(column)]
-        problems += [f"{file} is missing" for file in files if not (folder / file).is_file()]
+        missing = [f"{file} is missing" for file in files if not (folder / file).is_file()]
+        problems += missing or (_mask_problems(folder, row["photo"], row["mask"]) if row.get("mask") else [])
         if row["split"] not in SPLITS:
             problems.append(f"{' '.join(files)} has split {row['split']!r}, not train or val")
     if problems:

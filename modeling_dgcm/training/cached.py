@@ -72,7 +72,7 @@ class CachedBatches:
 
         self.views: list[View] = []
         sounds, heard = [], []
-        for start in tqdm(range(0, len(dataset), CLIPS_A_FILE), "Encoding clips", unit_scale=CLIPS_A_FILE):
+        for start in tqdm(range(0, len(dataset), CLIPS_A_FILE), f"Encoding {len(dataset)} clips", unit="file"):
             clips = [dataset[index] for index in range(start, min(start + CLIPS_A_FILE, len(dataset)))]
             views = encode.views(clips)
             self.views += views
