@@ -96,7 +96,7 @@ def test_geometry_crops_pads_and_flips():
 
 def test_unlabelled_frames_are_never_decoded(clips, monkeypatch):
     decoded, decode = [], schema.decode_picture
-    monkeypatch.setattr(schema, "decode_picture", lambda file: decoded.append(file) or decode(file))
+    monkeypatch.setattr(schema, "decode_picture", lambda file, least: decoded.append(file) or decode(file, least))
     batch = batches(clips, batch_size=5)[0]
     assert len(decoded) == len(batch["pixel_values"]) == sum(map(len, clips.labelled)) == 9
 
