@@ -215,11 +215,11 @@ def probe_losses(
     """The loss of the probes alone and with the decoder's corrections; each pair is (seen, heard) logits."""
     visible, hidden = sight_targets(mask_labels, class_labels, visible, config.num_labels)
     heard = hearing_targets(labels_present(class_labels, config.num_labels) if heard is None else heard)
-    # A query's verdict matters only as far as it has a mask, so it learns the odds of what is in view.
     terms = {
         "sight": config.mask_weight * sight_loss(probed[0], visible, hidden),
         "hearing": config.class_weight * hearing_loss(probed[1], heard) / 8,
         "mask": config.mask_weight * sight_loss(final[0], visible, hidden),
+        # A query's verdict matters only as far as it has a mask, so it learns the odds of what is in view.
         "class": config.class_weight * hearing_loss(final[1], heard, in_view(final[0])) / 8,
     }
     return {name: value / num_frames for name, value in terms.items()}

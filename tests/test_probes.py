@@ -4,6 +4,8 @@ import pytest
 import torch
 from tiny import starter_like, tiny_model
 
+from modeling_dgcm import DGCMProcessor
+from modeling_dgcm.modeling_dgcm import DGCMOutput
 from modeling_dgcm.probes import HearingProbe, as_queries
 from modeling_dgcm.query_decoder import Prediction
 from modeling_dgcm.training.probes import fit_hearing
@@ -32,7 +34,7 @@ def test_what_is_in_view_settles_an_unclear_sound(shown, heard, masked):
     unchanged = Prediction(torch.zeros(1, LABELS, 1), torch.zeros_like(seen))
     pixels, features = torch.zeros(1, 3, 64, 128), torch.zeros(1, 32, 16, 32)
     classes, masks = as_queries(*probes.conclude(seen, logits, unchanged, pixels, features))
-    winners = torch.einsum("nqk,nqhw->nkhw", classes.softmax(-1)[..., :-1], masks.sigmoid()).argmax(1)
+    winners = DGCMProcessor.label_scores(DGCMOutput(class_queries_logits=classes, masks_queries_logits=masks)).argmax(1)
     assert set(winners.unique().tolist()) - {0} == masked
 
 

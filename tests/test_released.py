@@ -35,6 +35,7 @@ def test_a_checkpoint_opens_whole():
     model, processor = load_checkpoint(FIRST / "run", "cpu")
     stored = load_file(FIRST / "run" / "model.safetensors")
     assert len(stored) == len(model.state_dict())
+    # By value, because transformers renames DINOv2's weights as it loads them.
     assert_identical(sorted(t.sum() for t in stored.values()), sorted(t.sum() for t in model.state_dict().values()))
     assert model.config.labels == ["background", "dog", "cat"]
     outputs = model(**processor(clip(0, False).frames, np.zeros(32000), 16000))

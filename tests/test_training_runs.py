@@ -180,11 +180,16 @@ def test_a_hub_that_refuses_stops_the_run_before_it_starts(data, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
-def test_a_run_on_cached_features_resumes_exactly_and_removes_its_cache(data, tmp_path, monkeypatch):
+@pytest.fixture
+def start(tmp_path):
     model = tiny_model(**starter_like())
     for part in (model, tiny_processor(model.config, image_size=56)):
         part.save_pretrained(tmp_path / "start")
-    settings = {"cache_features": True, "probe_steps": 2, "save_every": 1, "init_from": str(tmp_path / "start")}
+    return str(tmp_path / "start")
+
+
+def test_a_run_on_cached_features_resumes_exactly_and_removes_its_cache(data, start, tmp_path, monkeypatch):
+    settings = {"cache_features": True, "probe_steps": 2, "save_every": 1, "init_from": start}
     recipe = short_recipe("augment.flip=false", **settings)
     train(recipe, data, tmp_path / "unbroken")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
@@ -196,11 +201,8 @@ def test_a_run_on_cached_features_resumes_exactly_and_removes_its_cache(data, tm
     assert not (tmp_path / "run" / ".feature-cache").exists()
 
 
-def test_a_run_stopped_before_its_first_step_encodes_nothing_twice(data, tmp_path, monkeypatch):
-    model = tiny_model(**starter_like())
-    for part in (model, tiny_processor(model.config, image_size=56)):
-        part.save_pretrained(tmp_path / "start")
-    recipe = short_recipe("augment.flip=false", cache_features=True, probe_steps=2, init_from=str(tmp_path / "start"))
+def test_a_run_stopped_before_its_first_step_encodes_nothing_twice(data, start, tmp_path, monkeypatch):
+    recipe = short_recipe("augment.flip=false", cache_features=True, probe_steps=2, init_from=start)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(loop, "fit_probes", mock.Mock(side_effect=KeyboardInterrupt))
         train(recipe, data, tmp_path / "run")

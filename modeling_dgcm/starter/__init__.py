@@ -56,7 +56,7 @@ def _join(folder: Path) -> None:
 
 
 def ship(checkpoint: Path, folder: Path = SHIPPED) -> None:
-    """Write a trained starter as the package ships it: settings, and all but the encoders in float16."""
+    """Write a trained starter as the package ships it: at `REAL_TIME_SIZE`, without encoders, in float16."""
     state = DGCMModel.from_pretrained(checkpoint).state_dict()
     trained = {key: value for key, value in state.items() if ".backbone." not in key and "audio_encoder." not in key}
     save_file({key: value.half().contiguous() for key, value in trained.items()}, folder / TRAINED)
