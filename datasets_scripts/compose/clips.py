@@ -47,8 +47,8 @@ def _sources(rng: Rng, in_view: list[str], labels: Sequence[str], odds: np.ndarr
     chosen = [rng.choice(in_view) if in_view and case < 0.55 else rng.choice(labels[1:], p=odds)]
     if chosen[0] in INSTRUMENTS and rng.random() < 0.25:
         chosen.append(rng.choice([label for label in labels if label in INSTRUMENTS]))
-    elif rng.random() < 0.15:
-        chosen.append(rng.choice(in_view if len(in_view) > 1 else labels[1:]))
+    elif rng.random() < 0.45:  # The fainter of two sources is heard only after many mixtures.
+        chosen.append(rng.choice(in_view) if len(in_view) > 1 and case < 0.3 else rng.choice(labels[1:], p=odds))
     return list(dict.fromkeys(map(str, chosen)))
 
 

@@ -83,6 +83,21 @@ def train(rng: Rng) -> np.ndarray:
     return sound
 
 
+def steam_train(rng: Rng) -> np.ndarray:
+    """Chuffs, four to a turn of the wheels, half of the time under a whistle of a few pipes."""
+    beat, phase = np.divmod(np.cumsum(rng.uniform(1.5, 9) * np.exp(curve(rng, LENGTH, 3, 0.1))) / RATE, 1)
+    puffs = (phase * 12).clip(max=1) * np.exp(-phase * rng.uniform(2, 6)) * rng.uniform(0.5, 1, 4)[beat.astype(int) % 4]
+    sound = unit(noise(rng, LENGTH, rng.uniform(-4, 1)) * (puffs + rng.uniform(0.03, 0.3)))
+    if rng.random() < 0.5:
+        blowing = curve(rng, LENGTH, int(rng.integers(5, 16)), 1) > -0.6
+        pressure = signal.lfilter([0.002], [1, -0.998], blowing)  # The pitch sags as it falls.
+        root = rng.uniform(280, 1100) * (0.9 + 0.1 * pressure) * np.exp(curve(rng, LENGTH, 400, 0.003))
+        ratios = np.cumprod([1, *rng.uniform(1.1, 1.35, rng.integers(1, 5))])
+        pipes = np.sum([_tone(root * ratio, rng.random(5) * [1, 0.1, 0.2, 0.03, 0.05]) for ratio in ratios], 0)
+        sound = sound * np.exp(rng.uniform(-4, 0)) + pressure * (pipes + noise(rng, LENGTH, 0) * rng.uniform(0, 0.4))
+    return sound
+
+
 def engine(rng: Rng) -> np.ndarray:
     pitch = rng.uniform(15, 70) * np.exp(curve(rng, LENGTH, 4, rng.choice([0.02, 0.3])) + curve(rng, LENGTH, 200, 0.01))
     firing = _tone(pitch, rng.random(50) ** 2 / np.arange(1, 51) ** rng.uniform(0.3, 1))
@@ -98,14 +113,25 @@ def aircraft(rng: Rng) -> np.ndarray:
     return roar + _tone(rng.uniform(1200, 4500) * glide, rng.random(3)) * np.exp(rng.uniform(-4, -1))
 
 
+def fly_by(rng: Rng) -> np.ndarray:
+    """An aircraft passing overhead: it swells and fades, its pitch falls, and its echo from the ground sweeps."""
+    height = rng.uniform(20, 200)
+    distance = np.hypot(rng.uniform(50, 170) * (TIME - rng.uniform(1.5, 2.5)), height)
+    sent = TIME - distance / 343
+    sent = (sent - sent[0]) / max(1, (sent[-1] - sent[0]) / TIME[-1])
+    source, lag = aircraft(rng), 2 * rng.uniform(0.3, 1.8) * height / distance / 343
+    direct, echo = (np.interp(sent - delay, TIME, source) for delay in (0, lag))
+    return (direct + echo * rng.uniform(0.5, 1)) / distance
+
+
 def _play(recipe: Callable[[Rng], np.ndarray], seed: int) -> np.ndarray:
     return 0.1 * unit(recipe(np.random.default_rng(seed)))
 
 
 def foley() -> list[Sound]:
-    recipes = {"horse": hooves, "train": train, "vehicle": engine, "airplane": aircraft}
+    recipes = {"horse": [hooves], "train": [train, steam_train], "vehicle": [engine], "airplane": [aircraft, fly_by]}
     return [
-        Sound(partial(_play, recipe, seed), label, "synthesised", "train", recorded=False)
-        for label, recipe in recipes.items()
+        Sound(partial(_play, kinds[seed % len(kinds)], seed), label, "synthesised", "train", recorded=False)
+        for label, kinds in recipes.items()
         for seed in range(VARIANTS)
     ]

@@ -166,7 +166,8 @@ def with_masks(photos: list[Photo], labels: list[str], encoder: str, folder: Pat
     if "person" not in labels or not masked:
         raise InputError("Photos without masks need some photos with masks of people, to take people out of them.")
     used = plain + masked[:TEACHERS]
-    key = hashlib.sha256(repr([encoder, [(str(p.path), p.path.stat().st_size) for p in used]]).encode()).hexdigest()
+    files = [(str(photo.path.resolve()), photo.path.stat().st_size) for photo in used]
+    key = hashlib.sha256(repr([encoder, files]).encode()).hexdigest()
     settings = hashlib.sha256(repr([key, labels, [(p.labels, p.boxes, p.split) for p in used]]).encode()).hexdigest()
     masks = folder / f"masks-{settings[:12]}"
     if not masks.exists():
