@@ -151,8 +151,13 @@ def decode_picture(file: bytes, least: int | None = None) -> Image.Image:
     return picture if picture.mode == "RGB" else picture.convert("RGB")
 
 
+def _png(values: np.ndarray, row_filter: int, level: int) -> bytes:
+    options = [cv2.IMWRITE_PNG_FILTER, row_filter, cv2.IMWRITE_PNG_COMPRESSION, level]
+    return cv2.imencode(".png", values, options)[1].tobytes()
+
+
 def encode_ids(ids: np.ndarray) -> bytes:
-    return encode_picture(Image.fromarray(np.asarray(ids, np.uint8)))
+    return _png(np.asarray(ids, np.uint8), cv2.IMWRITE_PNG_FILTER_NONE, 3)  # Filters would double its decoding time.
 
 
 def decode_ids(file: bytes) -> np.ndarray:
@@ -162,8 +167,8 @@ def decode_ids(file: bytes) -> np.ndarray:
 def encode_depth(depth: np.ndarray) -> bytes:
     if not (depth.min() >= -1e-4 and depth.max() <= 1 + 1e-4):
         raise InputError(f"Depth must lie in 0..1, not in {depth.min()}..{depth.max()}.")
-    # OpenCV's PNG is a little larger than Pillow's, and decodes twice as fast.
-    return cv2.imencode(".png", np.rint(depth.clip(0, 1) * DEPTH_LEVELS).astype(np.uint16))[1].tobytes()
+    # Compressing is left to Parquet, which is unpacked once and not at every step of training.
+    return _png(np.rint(depth.clip(0, 1) * DEPTH_LEVELS).astype(np.uint16), cv2.IMWRITE_PNG_FILTER_UP, 0)
 
 
 def decode_depth(file: bytes) -> np.ndarray:

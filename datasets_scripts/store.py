@@ -171,7 +171,7 @@ def write_split(
             shutil.rmtree(leftover)
         for number, table in enumerate(_tables(clips, info, jpeg_quality), len(_shards(unfinished))):
             with staged(unfinished / f"{number:05d}.parquet") as path:
-                pq.write_table(table, path, row_group_size=16, write_statistics=False)
+                pq.write_table(table, path, row_group_size=16, compression="zstd", write_statistics=False)
         if not _shards(unfinished):
             unfinished.rmdir()
             raise InputError(f"Split {split!r} has no clips.")
