@@ -1,8 +1,10 @@
 """One frame's result: which labels sound, and where."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import cv2
@@ -91,6 +93,20 @@ def steadied(results: Iterable[Segmentation]) -> Iterator[Segmentation]:
         current = after
     if current is not None:
         yield current
+
+
+def without_blips(results: Iterable[Segmentation]) -> Iterator[Segmentation]:
+    """Remove a label that shows for under three frames in a row, unless the video's start or end cuts it short."""
+    near: deque[Segmentation | None] = deque([None] * 2, maxlen=5)
+    for result in chain(results, [None] * 2):
+        near.append(result)
+        if len(near) == 5 and (current := near[2]) is not None:
+            kept = {}
+            for label, values in current.confidence.items():
+                shown = [other is None or label in other.confidence for other in near]
+                if any(all(shown[first : first + 3]) for first in range(3)):
+                    kept[label] = values
+            yield replace(current, confidence=kept)
 
 
 def _steady(before: Segmentation, current: Segmentation, after: Segmentation) -> Segmentation:

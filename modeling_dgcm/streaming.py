@@ -15,10 +15,11 @@ from .media_frames import Converter, Frame
 from .media_sound import SoundReader
 from .media_source import Media, fit_within, frames_at
 from .media_threads import ahead
-from .segmentation import Segmentation, steadied
+from .segmentation import Segmentation, steadied, without_blips
 
 MAX_FPS = 240
 _REACH = 0.75  # seconds: a frame with only silence this near gets no mask
+_BLIP_FPS = 4  # From here on, even the shortest sound is heard by three frames.
 _SILENT_PEAK = 1e-4  # of full scale
 _SILENT_SHARE = 0.01  # of the window's peak
 _MAX_SLIDE_REACH = 1.0  # seconds from the frame to which a window that slid in from the clip's end is heard
@@ -100,7 +101,8 @@ class Segmenter:
         with closing(ahead(self._samples(media, frames, fps), self.batch_size)) as samples:
             # Only where the two neighbours hear all that a frame hears can they overrule it.
             overlapping = 2 / fps <= min(self.processor.feature_extractor.window_seconds, 2 * _REACH)
-            yield from steadied(results(samples)) if overlapping else results(samples)
+            steady = steadied(results(samples)) if overlapping else results(samples)
+            yield from without_blips(steady) if fps >= _BLIP_FPS else steady
 
     def _samples(self, media: Media, frames: Iterator[Frame], fps: float) -> Generator[_Sample, None, None]:
         size = self.processor.image_processor.input_size(*media.size)

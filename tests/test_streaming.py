@@ -12,7 +12,7 @@ from transformers import AutoProcessor, pipeline
 from modeling_dgcm.errors import InputError
 from modeling_dgcm.media_source import Media
 from modeling_dgcm.media_threads import ahead
-from modeling_dgcm.segmentation import Segmentation, morph, steadied
+from modeling_dgcm.segmentation import Segmentation, morph, steadied, without_blips
 from modeling_dgcm.streaming import Segmenter
 
 
@@ -110,6 +110,15 @@ def sequence(*maps):
 )
 def test_single_frames_do_not_flicker(before, after):
     results = steadied(sequence(*(blob(4) if shown == "1" else None for shown in before)))
+    assert "".join(str(len(result.objects)) for result in results) == after
+
+
+@pytest.mark.parametrize(
+    "before, after",
+    [("0011000", "0000000"), ("0111011", "0111011"), ("1001101110", "1000001110"), ("1", "1"), ("", "")],
+)
+def test_a_label_must_last_three_frames_or_reach_an_end(before, after):
+    results = without_blips(sequence(*(blob(4) if shown == "1" else None for shown in before)))
     assert "".join(str(len(result.objects)) for result in results) == after
 
 
