@@ -75,6 +75,8 @@ class DGCMConfig(PreTrainedConfig):
 
     # Above 0, each label has its own query, which starts from what two probes of this width see and hear.
     probe_size: int = 0
+    spectrogram_network: str | None = None  # timm's name for a third probe, which reads Whisper's input
+    cohesion: float | int = 0  # how firmly a mask drops what does not look like its surest part
 
     # Loss.
     class_weight: float | int = 2.0
@@ -122,6 +124,11 @@ class DGCMConfig(PreTrainedConfig):
             ("num_labels", 2 <= self.num_labels <= 255, "2 to 255, background included"),
             ("share_encoder", self.use_depth or not self.share_encoder, "false when use_depth is false"),
             ("probe_size", self.fusion != "none" or not self.probe_size, "0 when fusion is 'none'"),
+            (
+                "spectrogram_network",
+                not self.spectrogram_network or (self.probe_size and self.whisper_config),
+                "None without probe_size and Whisper",
+            ),
         ]
         for field, holds, expected in rules:
             if not holds:

@@ -53,6 +53,12 @@ def normalise(images: Tensor, white: float = 1) -> Tensor:
     return images.mul_(1 / white / STD).sub_(MEAN / STD)
 
 
+def normalised(inputs: dict[str, Any]) -> dict[str, Any]:
+    """The model's inputs from compact ones, whose pixels are uint8 and whose depth is [N, 1, H, W] in 0..1."""
+    whites = {"pixel_values": 255, "depth_values": 1}
+    return {name: normalise(value, whites[name]) if name in whites else value for name, value in inputs.items()}
+
+
 def scale_to_unit(maps: Tensor) -> Tensor:
     """Each of [..., H, W] to 0..1; a flat one to 0."""
     low, high = maps.amin((-2, -1), keepdim=True), maps.amax((-2, -1), keepdim=True)
@@ -107,6 +113,12 @@ class DGCMImageProcessor(BaseImageProcessor):
     def __call__(
         self, frames: Sequence[Any], depth: Sequence[Any] | None = None, segmentation_maps: Sequence[Any] | None = None
     ) -> BatchFeature:
+        return BatchFeature(normalised(self.compact(frames, depth, segmentation_maps)))
+
+    def compact(
+        self, frames: Sequence[Any], depth: Sequence[Any] | None = None, segmentation_maps: Sequence[Any] | None = None
+    ) -> dict[str, Any]:
+        """The inputs before they are `normalised`, when the images take less than a third of the memory."""
         if not len(frames):
             raise InputError("videos holds no frame.")
         for name, maps in {"depth": depth, "segmentation_maps": segmentation_maps}.items():
@@ -114,17 +126,17 @@ class DGCMImageProcessor(BaseImageProcessor):
                 raise InputError(f"{name} has {len(maps)} maps for {len(frames)} frames.")
         pixels = self.resized([as_rgb(frame) for frame in frames])
         size = pixels.shape[-2:]
-        data: dict[str, Any] = {"pixel_values": normalise(pixels, 255)}
+        data: dict[str, Any] = {"pixel_values": pixels}
         if depth is not None:
-            resized = [F.interpolate(_plane(one, "depth"), size, mode="bilinear", antialias=True) for one in depth]
-            data["depth_values"] = normalise(scale_to_unit(torch.cat(resized)))
+            resized = (F.interpolate(_plane(one, "depth"), size, mode="bilinear", antialias=True) for one in depth)
+            data["depth_values"] = torch.cat([scale_to_unit(one) for one in resized])
         if segmentation_maps is not None:
             ids = [F.interpolate(_plane(one, "segmentation"), size, mode="nearest-exact") for one in segmentation_maps]
             if not all(0 <= one.min() <= one.max() <= UNLABELLED for one in ids):
                 raise InputError(f"segmentation_maps must hold label ids, and {UNLABELLED} where unlabelled.")
             targets = [as_targets(one[0, 0].long()) for one in ids]
             data["mask_labels"], data["class_labels"] = map(list, zip(*targets, strict=True))
-        return BatchFeature(data)
+        return data
 
 
 def _plane(image: Any, kind: str) -> Tensor:

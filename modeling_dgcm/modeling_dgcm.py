@@ -22,9 +22,10 @@ from .inference import fastest_dtype, folded
 from .loss import matching_loss
 from .pipeline_dgcm import DGCMPipeline  # noqa: F401 (imported so that a saved model carries its code)
 from .pixel_decoder import PixelDecoder
-from .pretrained import load_audio_encoder, load_backbone
+from .pretrained import fetching, load_audio_encoder, load_backbone
 from .probes import Probes, as_queries, probe_losses
 from .query_decoder import QueryDecoder
+from .spectrogram import spectrogram_network
 from .visual_encoder import VisualEncoder
 
 # Parameters with one block of rows for each label, in a model with probes.
@@ -34,6 +35,8 @@ LABEL_ROWS = (
     "probes.sight.labels.",
     "probes.hearing.labels.",
     "probes.hearing.memory_labels",
+    "probes.spectrogram.labels.",
+    "probes.spectrogram.say",
 )
 
 
@@ -127,7 +130,7 @@ class DGCMModel(PreTrainedModel):
             audio = self.audio_encoder(input_features.to(pixel_values.dtype))  # type: ignore[union-attr]
         hints = {}
         if self.probes is not None:
-            seen, (audio, heard) = self.probes.sight(visual_features), self.probes.hearing(audio)
+            seen, (audio, heard) = self.probes.sight(visual_features), self.probes.hear(audio, input_features)
             hints = self.probes.hints(seen, heard)
 
         if self.config.use_dadm:
@@ -140,7 +143,8 @@ class DGCMModel(PreTrainedModel):
         predictions = self.decoder(mask_features, levels, audio, supervised and self.probes is None, **hints)
         if self.probes is not None:
             final = self.probes.conclude(seen, heard, predictions[-1], pixel_values, mask_features)
-            predictions = [as_queries(*final)]
+            sounding = self.probes.lenient(final[1])
+            predictions = [as_queries(final[0], sounding, visual_features[-1], self.config.cohesion)]
 
         output = DGCMOutput(
             class_queries_logits=predictions[-1].classes.float(), masks_queries_logits=predictions[-1].masks.float()
@@ -180,6 +184,8 @@ class DGCMModel(PreTrainedModel):
         frozen = self.backbones() if self.config.freeze_backbone else []
         if self.config.freeze_audio_encoder and self.audio_encoder is not None:
             frozen.append(self.audio_encoder)
+        if self.probes is not None and self.probes.spectrogram is not None:
+            frozen.append(self.probes.spectrogram)  # It learns only from mixtures, before the first step.
         for part in frozen:
             part.requires_grad_(False).eval()
         for name, module in self.named_modules():
@@ -231,6 +237,10 @@ class DGCMModel(PreTrainedModel):
             backbone.load_state_dict(backbone_state)
         if model.audio_encoder is not None:
             model.audio_encoder.load_state_dict(audio_state)
+        if name := model.config.spectrogram_network:
+            with fetching(f"the spectrogram network {name}"):
+                state = spectrogram_network(name, pretrained=True).state_dict()
+            model.probes.spectrogram.network.load_state_dict(state)  # type: ignore[union-attr]
         return model
 
     def save_pretrained(self, *args: Any, **kwargs: Any) -> None:

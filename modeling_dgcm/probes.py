@@ -11,16 +11,19 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .configuration_dgcm import DGCMConfig
+from .configuration_dgcm import DGCMConfig, label_keys
 from .dadm import aggregate, shifted
+from .errors import InputError
 from .image_processing_dgcm import UNLABELLED
 from .layers import resize, to_maps, to_tokens
 from .query_decoder import Prediction
+from .spectrogram import SpectrogramProbe
 
 REMEMBERED = 512  # sound vectors that the hearing probe keeps
 DICE_WEIGHT = 0.25
-# These four were set on validation sounds, where they let about 2% of other classes' sounds through.
+# These five were set on validation sounds, where they let about 2% of other classes' sounds through.
 RIVALRY, SEEN_RIVAL, IN_VIEW, LENIENCE = 0.5, 1.5, 0.72, 0.25
+SPECTROGRAM_LENIENCE = 0.85  # That probe is surer of the recordings that it was trained on than of new ones.
 NEVER = -1e4  # A logit that is finite in every dtype.
 
 
@@ -99,8 +102,22 @@ class Probes(nn.Module):
         super().__init__()
         self.sight = SightProbe(visual_channels, config.probe_size, config.num_labels)
         self.hearing = HearingProbe(audio_size, config.probe_size, config.num_labels)
+        self.spectrogram = None
+        if config.spectrogram_network:
+            bands = config.whisper_config.num_mel_bins  # type: ignore[union-attr]
+            self.spectrogram = SpectrogramProbe(config.spectrogram_network, bands, config.num_labels)
+        self.people = [key == "person" for key in label_keys(config.labels)]
         self.snap = EdgeSnap(config.hidden_size)
         self.to_queries = nn.Linear(4, config.hidden_size)
+
+    def hear(self, embeddings: Tensor, log_mel: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The sound's narrow vector, and each label's logit by all the probes that listen."""
+        audio, heard = self.hearing(embeddings)
+        if self.spectrogram is None:
+            return audio, heard
+        if log_mel is None:
+            raise InputError("This model needs input_features, even beside audio_embeddings.")
+        return audio, self.spectrogram(log_mel, heard)
 
     def hints(self, seen: Tensor, heard: Tensor) -> dict[str, Tensor]:
         """For each query: how surely and widely its label is seen, how surely it is heard, and where to look."""
@@ -114,14 +131,25 @@ class Probes(nn.Module):
         """Logits of what is in view [N, K, h, w] and of what sounds [N, K], with the decoder's corrections.
 
         A label loses by what its rivals explain of the sound, and most by those that are in view too. So a sound that
-        is plainly something else masks nothing, and an unclear one goes to the likeliest thing in view.
+        is plainly something else masks nothing, and an unclear one goes to the likeliest thing in view. Labels that
+        the spectrogram probe knows are told apart without that, which would only cost them the second of two sources.
         """
         seen = self.snap(correction.masks + resize(seen, correction.masks.shape[-2:]), pixels, features)
         others = torch.eye(heard.shape[1], device=heard.device) * NEVER
         rivals = ((heard.float() + SEEN_RIVAL * in_view(seen))[:, None] + others).logsumexp(-1)
+        if self.spectrogram is not None:
+            rivals = rivals * (self.spectrogram.say == 0)
         # The probe only hears, so it shares its odds among all labels. One that is in view gets part of them back.
         sounding = heard - RIVALRY * rivals + IN_VIEW * math.log(heard.shape[1] - 1) + correction.classes[..., 0]
         return seen, sounding
+
+    def lenient(self, sounding: Tensor) -> Tensor:
+        """`conclude`'s logits of what sounds, which are right for the training data, raised for other recordings."""
+        if self.spectrogram is None:
+            return sounding + LENIENCE
+        # People stand by in most videos, and a player would be masked with the instrument.
+        raised = (self.spectrogram.say > 0) & ~torch.tensor(self.people, device=sounding.device)
+        return sounding + torch.where(raised, SPECTROGRAM_LENIENCE, LENIENCE)
 
 
 def in_view(log_shares: Tensor) -> Tensor:
@@ -129,20 +157,32 @@ def in_view(log_shares: Tensor) -> Tensor:
     return F.pad(log_shares.detach()[:, 1:].amax((2, 3)).exp(), (1, 0))
 
 
-def as_queries(seen: Tensor, sounding: Tensor) -> Prediction:
+def unlikeness(shares: Tensor, patches: Tensor) -> Tensor:
+    """[N, K, h, w], from 0: how little each cell looks like the surest patches of each label in `shares`."""
+    looks = F.normalize(patches.float().flatten(2), dim=1)
+    surest = F.interpolate(shares, patches.shape[-2:], mode="bilinear").flatten(2).clamp_min(1e-6).log() * 16
+    likeness = F.normalize(surest.softmax(-1) @ looks.mT, dim=-1) @ looks
+    return (0.5 - resize(likeness.unflatten(-1, patches.shape[-2:]), shares.shape[-2:])).relu()
+
+
+def as_queries(seen: Tensor, sounding: Tensor, patches: Tensor, cohesion: float) -> Prediction:
     """Mask2Former's form, in which a label wins a pixel where it is both in view and sounding.
 
-    The background's query scores one half everywhere.
+    The background's query scores one half everywhere. With `cohesion`, a mask loses what is unlike its core in the
+    backbone's `patches`, such as the branch under a bird.
     """
     count, labels = sounding.shape
     background = torch.arange(labels, device=seen.device) == 0
     # Steepened, so that doubt about a sound does not eat into the object's outline.
-    own = (4 * (sounding.float() + LENIENCE)).masked_fill(background, -NEVER)
+    own = (4 * sounding.float()).masked_fill(background, -NEVER)
     classes = torch.where(torch.eye(labels, device=seen.device) > 0, own[..., None], NEVER)
 
     # The sound helps to tell which object a cell shows, but not whether it shows one.
     any_object = 1 - seen.float().softmax(1)[:, :1]
-    shares = any_object * (seen[:, 1:] + 2 * own[:, 1:, None, None].sigmoid()).softmax(1)
+    which = (seen[:, 1:] + 2 * own[:, 1:, None, None].sigmoid()).softmax(1)
+    shares = any_object * which
+    if cohesion:
+        shares = (any_object.logit(1e-5) - cohesion * unlikeness(shares, patches)).sigmoid() * which
     # Each cell is weighed by the surest one near it, which drops lone guesses.
     shares = shares.contiguous(memory_format=torch.channels_last)  # in which pooling is several times faster
     peaks = F.max_pool2d(F.max_pool2d(shares, (1, 15), 1, (0, 7)), (15, 1), 1, (7, 0))

@@ -5,9 +5,11 @@ import json
 import numpy as np
 import pytest
 import soundfile
+import timm
 import torch
 from PIL import Image
 from tiny import save_tiny_depth_model, tiny_dinov2, tiny_whisper
+from training_clips import assert_identical, prepare
 from transformers import Dinov2Model, WhisperModel
 
 from datasets_scripts.compose import foley, labelling, music, soundtracks
@@ -19,6 +21,7 @@ from datasets_scripts.compose.public import read_coco, read_esc50
 from datasets_scripts.compose.scenes import Painter
 from datasets_scripts.store import open_split
 from modeling_dgcm import InputError, Media, load_checkpoint
+from modeling_dgcm.image_processing_dgcm import normalised
 from modeling_dgcm.training.build import build_model
 from modeling_dgcm.training.cached import CachedBatches
 from modeling_dgcm.training.loop import train
@@ -113,17 +116,25 @@ def test_cached_features_give_what_the_encoders_give(data, small_starter, tmp_pa
     model, processor = build_model(load_recipe("starter", small_starter), clips.info)
     batches = CachedBatches(model, processor, clips, tmp_path, 2, 0, 0)
     batch = batches[5]
-    live = model.visual_encoder.features(batch["pixel_values"])
+    live = model.visual_encoder.features(normalised(batch)["pixel_values"])
     torch.testing.assert_close(batch["visual_features"], live, atol=5e-3, rtol=5e-3)
-    heard = model.audio_encoder(clips[0].hear(processor.feature_extractor, 6))
+    features = clips[0].hear(processor.feature_extractor, 6)
+    torch.testing.assert_close(torch.stack(batches.spectrograms[:6]).float(), features, atol=2e-3, rtol=0)
+    torch.testing.assert_close(
+        batch["audio_embeddings"], model.audio_encoder(batch["input_features"]), atol=0.02, rtol=0
+    )
+    heard = model.audio_encoder(features)
     torch.testing.assert_close(batches.sounds[:6].float(), heard, atol=5e-3, rtol=5e-3)
 
-    model.visual_encoder.features = model.audio_encoder.forward = None  # a second run reads the files
+    for part in (model, processor):
+        part.save_pretrained(tmp_path / "saved")
+    model, processor = load_checkpoint(tmp_path / "saved", "cpu")
+    model.visual_encoder.features = model.audio_encoder.forward = None  # a resumed run reads the files
     torch.testing.assert_close(CachedBatches(model, processor, clips, tmp_path, 2, 0, 0)[5], batch)
 
 
 def test_the_starter_recipe_learns_to_follow_the_sound(data, small_starter, tmp_path):
-    train(load_recipe("starter", small_starter), data, tmp_path)
+    train(load_recipe("starter", small_starter, spectrogram_network=None), data, tmp_path)
     model, processor = load_checkpoint(tmp_path, "cpu")
     truth = np.zeros((84, 168), np.uint8)
     truth[14:70, 14:70], truth[14:70, 98:154] = 1, 2
@@ -133,6 +144,23 @@ def test_the_starter_recipe_learns_to_follow_the_sound(data, small_starter, tmp_
     masks = processor.post_process_semantic_segmentation(outputs, [truth.shape] * 4)
     for mask, label in zip(masks, (1, 2, 0, 0), strict=True):
         assert (mask.numpy() == truth * (truth == label)).mean() > 0.93
+
+
+def test_the_spectrogram_probe_is_fitted_once_and_has_no_say_about_new_labels(data, small_starter, tmp_path):
+    recipe = load_recipe("starter", small_starter, probe_steps=2, max_steps=1)
+    unfitted = build_model(recipe, open_split(data, "train").info)[0].probes.spectrogram
+    imagenet = timm.create_model("resnet18.a1_in1k", pretrained=True)
+    assert torch.equal(unfitted.network.layer3[1].conv2.weight, imagenet.layer3[1].conv2.weight)
+    train(recipe, data, tmp_path / "run")
+    fitted = load_checkpoint(tmp_path / "run", "cpu")[0].probes.spectrogram
+    assert (3 * fitted.say).tolist() == [0, 1, 1] and not torch.equal(fitted.embed.weight, unfitted.embed.weight)
+
+    recipe = load_recipe("finetune", init_from=str(tmp_path / "run"), probe_steps=2, max_steps=1)
+    train(recipe, prepare(tmp_path / "mine", val=0, depth=False), tmp_path / "tuned")
+    tuned = load_checkpoint(tmp_path / "tuned", "cpu")[0]
+    assert tuned.config.labels == ["background", "dog", "cat"]
+    assert (3 * tuned.probes.spectrogram.say).tolist() == [0, 1, 0]
+    assert_identical(tuned.probes.spectrogram.network.state_dict(), fitted.network.state_dict())
 
 
 def test_pasted_things_of_no_label_show_but_count_as_background(corpus, tmp_path, monkeypatch):
@@ -195,7 +223,7 @@ def test_each_phrase_plays_in_its_own_time():
 
 
 def test_synthesised_sounds_have_one_level():
-    levels = [np.sqrt(np.mean(sound.load() ** 2)) for sound in foley.foley()[::40]]
+    levels = [np.sqrt(np.mean(sound.load() ** 2)) for sound in foley.foley()[::13]]
     np.testing.assert_allclose(levels, 0.1, rtol=1e-3)
 
 

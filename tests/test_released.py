@@ -44,7 +44,9 @@ def test_a_checkpoint_opens_whole():
 
 def test_a_starter_run_resumes_by_the_changelogs_step(tmp_path):
     run = shutil.copytree(FIRST / "run", tmp_path / "run")
-    recipe = load_recipe("starter", [*FIRST_COMMAND.split(), "audio_layers=null"], max_steps=3)
+    recipe = load_recipe(
+        "starter", [*FIRST_COMMAND.split(), "audio_layers=null", "spectrogram_network=null"], max_steps=3
+    )
     assert train(recipe, FIRST / "data", run, accept_changes=True).step == 3
     assert log(run)[-1]["step"] == 3
     assert state(run)["optimizer/decoder.queries.weight/step"] == 3

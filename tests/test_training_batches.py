@@ -6,7 +6,7 @@ from training_clips import LABELS, assert_identical, clip, prepare, short_recipe
 
 from datasets_scripts import schema
 from datasets_scripts.store import open_split, write_split
-from modeling_dgcm.image_processing_dgcm import MEAN, STD
+from modeling_dgcm.image_processing_dgcm import MEAN, STD, normalised
 from modeling_dgcm.training.augment import Geometry
 from modeling_dgcm.training.batches import ClipBatches
 from modeling_dgcm.training.recipe import Augmentation
@@ -30,7 +30,7 @@ def test_without_augmentation_a_clip_is_what_the_processor_makes_of_it(tmp_path)
     source, clip = batches(clips, PLAIN, batch_size=1), clips[0]
     maps = clip.masks[:1] + clip.masks[:]
     whole = source.processor(clip.frames[:], clip.waveform, 16000, depth=clip.depth[:], segmentation_maps=maps)
-    torch.testing.assert_close(source[0], {key: value[1:] for key, value in whole.items()})
+    torch.testing.assert_close(normalised(source[0]), {key: value[1:] for key, value in whole.items()})
 
 
 def test_large_jpegs_decode_reduced_and_give_the_same_batch(tmp_path):
@@ -40,7 +40,7 @@ def test_large_jpegs_decode_reduced_and_give_the_same_batch(tmp_path):
         write_split(tmp_path / name, "train", [wide], schema.DataInfo(LABELS, depth_model="any"), quality)
     png, jpeg = (open_split(tmp_path / name, "train") for name in ("png", "jpeg"))
     assert [frame.size for frame in jpeg[0].labelled_frames(100)] == [(180, 120)]
-    exact, reduced = (batches(clips, *EVERYTHING, batch_size=4)[0] for clips in (png, jpeg))
+    exact, reduced = (normalised(batches(clips, *EVERYTHING, batch_size=4)[0]) for clips in (png, jpeg))
     assert (exact["pixel_values"] - reduced["pixel_values"]).abs().mean() < 0.03
     assert_identical(exact["mask_labels"], reduced["mask_labels"])
 
@@ -65,7 +65,7 @@ def test_each_epoch_holds_every_clip_once_in_a_new_order(clips):
 def test_image_depth_and_mask_move_together_and_only_the_image_changes_colour(clips, keep_aspect, crop):
     settings = [*EVERYTHING, f"augment.center_crop={crop}"]
     coloured, plain = (
-        batches(clips, *settings, f"augment.color={color}", batch_size=20, keep_aspect=keep_aspect)[0]
+        normalised(batches(clips, *settings, f"augment.color={color}", batch_size=20, keep_aspect=keep_aspect)[0])
         for color in ("true", "false")
     )
     red = plain.pop("pixel_values")

@@ -49,13 +49,18 @@ def starter_like():
         "freeze_backbone": True,
         "use_depth": False,
         "probe_size": 16,
+        "cohesion": 2,
+        "spectrogram_network": "test_resnet",
         "pyramid_sizes": (8, 16, 16, 16),
     }
 
 
 def tiny_model(**overrides):
     torch.manual_seed(0)
-    return DGCMModel(tiny_config(**overrides)).eval()
+    model = DGCMModel(tiny_config(**overrides)).eval()
+    if model.config.spectrogram_network:
+        model.probes.spectrogram.say[1:] = 0.5
+    return model
 
 
 def tiny_processor(config, **settings):

@@ -19,6 +19,7 @@ EXAMPLE_VIDEO = Path(__file__).parent / "example" / "example.mp4"
 VISUAL_ENCODER = "facebook/dinov2-small"
 TRAINED = "trained.safetensors"
 REAL_TIME_SIZE = 252  # At the 280 px that it is trained at, two cores fall just behind 720p video.
+COHESION = 12  # It suits DINOv2's patches, and plays no part in the loss.
 
 
 def starter_checkpoint() -> str:
@@ -56,12 +57,14 @@ def _join(folder: Path) -> None:
 
 
 def ship(checkpoint: Path, folder: Path = SHIPPED) -> None:
-    """Write a trained starter as the package ships it: at `REAL_TIME_SIZE`, without encoders, in float16."""
+    """Write a trained starter as the package ships it: without encoders, in float16, with the settings above."""
     state = DGCMModel.from_pretrained(checkpoint).state_dict()
     trained = {key: value for key, value in state.items() if ".backbone." not in key and "audio_encoder." not in key}
-    save_file({key: value.half().contiguous() for key, value in trained.items()}, folder / TRAINED)
+    halved = {key: value.half().contiguous() for key, value in trained.items() if value.is_floating_point()}
+    save_file(trained | halved, folder / TRAINED)
     (folder / TRAINED).chmod(0o644)  # safetensors makes files private, and a wheel would keep that
-    shutil.copyfile(checkpoint / "config.json", folder / "config.json")
+    config = json.loads((checkpoint / "config.json").read_bytes()) | {"cohesion": COHESION}
     settings = json.loads((checkpoint / "processor_config.json").read_bytes())
     settings["image_processor"]["image_size"] = REAL_TIME_SIZE
-    (folder / "processor_config.json").write_text(json.dumps(settings, indent=2) + "\n")
+    for name, values in {"config.json": config, "processor_config.json": settings}.items():
+        (folder / name).write_text(json.dumps(values, indent=2) + "\n")

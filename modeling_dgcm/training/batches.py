@@ -16,7 +16,7 @@ from ..processing_dgcm import DGCMProcessor
 from .augment import Geometry, jitter_color
 from .recipe import Recipe
 
-Batch = dict[str, Any]  # keyword arguments of the model's forward: tensors, and lists of tensors
+Batch = dict[str, Any]  # Tensors and lists of them. Once `normalised`, on the device, they are the model's arguments.
 
 # Separate streams of random numbers from one seed.
 ORDER, CLIP, MODEL = range(3)
@@ -42,7 +42,7 @@ class ClipBatches:
         first, last = (share * self.recipe.batch_size // self.shares for share in (index, index + 1))
         images, sounds = zip(*map(self._example, range(first, last)), strict=True)
         joined: dict[str, Any] = {key: [frame for clip in images for frame in clip[key]] for key in images[0]}
-        return {**self.processor(**joined), "input_features": torch.cat(sounds)}
+        return {**self.processor.image_processor.compact(**joined), "input_features": torch.cat(sounds)}
 
     def _example(self, place: int) -> tuple[dict[str, Any], torch.Tensor]:
         epoch, position = divmod(place, len(self.dataset))
@@ -62,12 +62,12 @@ class ClipBatches:
         size = (height * cover, width * cover) if settings.center_crop else sizing.input_size(height, width)
         geometry = Geometry.draw(settings, size, canvas, rng)
 
-        videos = [geometry.cut(frame) for frame in frames]
+        pictures = [geometry.cut(frame) for frame in frames]
         if settings.color:
-            videos = [jitter_color(image, rng) for image in videos]
+            pictures = [jitter_color(image, rng) for image in pictures]
         masks = [geometry.cut(Image.fromarray(mask), Image.Resampling.NEAREST) for mask in clip.masks]
         images = {
-            "videos": [geometry.pad(image, PADDING_GREY) for image in videos],
+            "frames": [geometry.pad(image, PADDING_GREY) for image in pictures],
             "segmentation_maps": [geometry.pad(np.zeros_like(m) if negative else m, UNLABELLED) for m in masks],
         }
         if self.processor.use_depth and clip.depth is not None:

@@ -17,7 +17,7 @@ from ..modeling_dgcm import DGCMModel
 from ..processing_dgcm import DGCMProcessor
 from .recipe import Recipe, Sizing, reject_unknown
 
-MODEL_KEYS = set(inspect.get_annotations(DGCMConfig)) - {"format_version"}
+MODEL_KEYS = set(inspect.get_annotations(DGCMConfig)) - {"format_version", "spectrogram_network"}
 
 
 def build_model(recipe: Recipe, info: DataInfo) -> tuple[DGCMModel, DGCMProcessor]:
@@ -43,6 +43,8 @@ def _from_encoders(recipe: Recipe, fields: dict[str, Any], info: DataInfo) -> DG
     fields = fields | {"id2label": dict(enumerate(info.labels))}
     config = DGCMConfig(**fields)
     _require_depth(config, info, "Or train the ablation without depth: model.use_depth=false")
+    if recipe.spectrogram_network and recipe.probe_steps:  # or nothing would fit it
+        fields["spectrogram_network"] = recipe.spectrogram_network
     if recipe.pretrained:
         return DGCMModel.from_encoders(recipe.visual_encoder, recipe.audio_encoder, recipe.audio_layers, **fields)
     visual, audio = recipe.visual_encoder, recipe.audio_encoder

@@ -71,19 +71,26 @@ class CachedBatches:
         encode = _Encoder(model.eval(), processor, folder)
 
         self.views: list[View] = []
+        self.spectrograms: list[Tensor] = []  # each window's, if the model reads them
         sounds, heard = [], []
+
+        def listen(clips: Sequence[tuple[np.ndarray, list[float]]]) -> None:
+            stored = encode.sounds(clips)
+            sounds.append(stored["sounds"])
+            self.spectrograms.extend(stored.get("spectrograms", []))
+
         for start in tqdm(range(0, len(dataset), CLIPS_A_FILE), f"Encoding {len(dataset)} clips", unit="file"):
             clips = [dataset[index] for index in range(start, min(start + CLIPS_A_FILE, len(dataset)))]
             views = encode.views(clips)
             self.views += views
-            sounds.append(encode.sounds([(clip.waveform, clip.times(processor.feature_extractor)) for clip in clips]))
+            listen([(clip.waveform, clip.times(processor.feature_extractor)) for clip in clips])
             if self.complete:
                 heard += [clip.heard[frame] for clip in clips for frame in clip.labelled]  # type: ignore[index]
             else:
                 heard += [_present(view) for view in views]
         rng, length = np.random.default_rng(0), 3 * SAMPLING_RATE
         levels = np.append(np.zeros(NOISES // 4), 10 ** (rng.uniform(*NOISE_DBFS, NOISES * 3 // 4) / 20))
-        sounds.append(encode.sounds([(rng.normal(0, level, length), [1.5]) for level in levels]))
+        listen([(rng.normal(0, level, length), [1.5]) for level in levels])
 
         self.sounds = torch.cat(sounds)  # [windows, D]
         self.heard = torch.zeros(len(self.sounds), config.num_labels)  # [windows, K]
@@ -104,13 +111,15 @@ class CachedBatches:
         kept = nn.functional.pad(heard, (0, UNLABELLED + 1 - heard.shape[1]), value=1).bool()
         targets = [as_targets(frame * keep[frame]) for frame, keep in zip(ids, kept, strict=True)]
         batch = {
-            "pixel_values": normalise(torch.stack([view["pixels"] for view in views]), 255),
+            "pixel_values": torch.stack([view["pixels"] for view in views]),
             "visual_features": _stack(views, "visual."),
             "audio_embeddings": self.sounds[windows].float(),
             "mask_labels": [masks for masks, _ in targets],
             "class_labels": [labels for _, labels in targets],
             "heard_labels": heard,
         }
+        if self.spectrograms:
+            batch["input_features"] = torch.stack([self.spectrograms[window] for window in windows]).float()
         if self.complete:
             batch["visible_labels"] = ids
         if "depth_values" in views[0]:
@@ -140,7 +149,9 @@ class _Encoder:
         self.model, self.processor, self.folder = model, processor, folder
         self.depth_encoder = (model.depth_encoder or model.visual_encoder) if model.config.use_depth else None
         self.visual_key = _weights(model.visual_encoder.backbone, self.depth_encoder and self.depth_encoder.backbone)
-        self.audio_key = _weights(model.audio_encoder) + processor.feature_extractor.to_json_string()
+        sound = processor.feature_extractor  # Not by its JSON, which saving and loading changes.
+        settings = sound.front_end, sound.bands, sound.window_seconds, sound.window_offset
+        self.audio_key = _weights(model.audio_encoder) + repr(settings)
 
     def _stored(self, inputs: Sequence[Any], compute: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
         file = self.folder / f"{_fingerprint(inputs)}.safetensors"
@@ -149,14 +160,17 @@ class _Encoder:
                 save_file({key: value.contiguous().cpu() for key, value in compute().items()}, scratch)
         return load_file(file)
 
-    def sounds(self, clips: Sequence[tuple[np.ndarray, list[float]]]) -> Tensor:
+    def sounds(self, clips: Sequence[tuple[np.ndarray, list[float]]]) -> dict[str, Tensor]:
+        kept = ["sounds", "spectrograms"] if self.model.config.spectrogram_network else ["sounds"]
+
         def compute() -> dict[str, Tensor]:
             extract, encoder = self.processor.feature_extractor, self.model.audio_encoder
             features = torch.cat([extract(sound, SAMPLING_RATE, times)["input_features"] for sound, times in clips])
             parts = features.to(self.model.device).split(2 * ENCODER_BATCH)
-            return {"sounds": torch.cat([encoder(part) for part in parts]).half()}  # type: ignore[misc]
+            encoded = torch.cat([encoder(part) for part in parts])  # type: ignore[misc]
+            return {name: values.half() for name, values in zip(kept, (encoded, features), strict=False)}
 
-        return self._stored([self.audio_key, *(part for clip in clips for part in clip)], compute)["sounds"]
+        return self._stored([self.audio_key, kept, *(part for clip in clips for part in clip)], compute)
 
     def _inputs(self, clip: Clip) -> Iterator[View]:
         images = self.processor.image_processor
@@ -170,7 +184,7 @@ class _Encoder:
                 "ids": torch.tensor(np.asarray(ids.resize(pixels.shape[:0:-1], Image.Resampling.NEAREST))),
             }
             if self.depth_encoder and clip.depth:
-                view["depth_values"] = images([picture], [clip.depth[frame]])["depth_values"][0].half()
+                view["depth_values"] = images.compact([picture], [clip.depth[frame]])["depth_values"][0].half()
             yield view
 
     def views(self, clips: Sequence[Clip]) -> list[View]:
@@ -194,7 +208,7 @@ class _Encoder:
     def _add_features(self, views: Sequence[View]) -> None:
         jobs = {"visual": (self.model.visual_encoder, normalise(_stack(views, "pixels")[0], 255))}
         if self.depth_encoder:
-            jobs["depth"] = self.depth_encoder, _stack(views, "depth_values")[0]
+            jobs["depth"] = self.depth_encoder, normalise(_stack(views, "depth_values")[0])
         for name, (encoder, images) in jobs.items():
             for level, maps in enumerate(encoder.features(images.to(self.model.device))):
                 for view, features in zip(views, maps, strict=True):

@@ -10,7 +10,7 @@ from datasets_scripts.store import ClipDataset
 
 from ..configuration_dgcm import PIPELINE_TASK
 from ..processing_dgcm import DGCMProcessor
-from .recipe import Recipe
+from .recipe import ENCODERS, Recipe
 
 TEXT = """---
 {metadata}
@@ -53,7 +53,7 @@ def model_card(
     }
     settings = recipe.model_dump(mode="json", exclude={"cache_dir"})
     if recipe.init_from is not None:
-        settings = {k: v for k, v in settings.items() if k not in ("visual_encoder", "audio_encoder", "pretrained")}
+        settings = {key: value for key, value in settings.items() if key not in ENCODERS}
     for key in ("visual_encoder", "audio_encoder", "init_from"):
         if settings.get(key) and Path(settings[key]).is_absolute():  # cards get published, and paths name people
             settings[key] = Path(settings[key]).name

@@ -17,6 +17,7 @@ from datasets_scripts.store import ClipDataset, open_split, split_names
 
 from ..errors import InputError
 from ..evaluation import evaluate_model
+from ..image_processing_dgcm import normalised
 from ..inference import fastest_dtype, pick_device
 from ..loading import load_checkpoint
 from ..modeling_dgcm import DGCMModel
@@ -92,7 +93,7 @@ def train(
             batches = None if finished else _batches(recipe, clips, model, processor, run, shares)
             if not run.started:
                 if recipe.probe_steps and isinstance(batches, CachedBatches):
-                    fit_probes(model, batches, recipe.probe_steps, recipe.seed)
+                    fit_probes(model, batches, recipe)
                 run.start(settings, model, processor)
 
         if batches is not None:
@@ -154,6 +155,7 @@ class Trainer:
         with tqdm(loader, "Training", recipe.max_steps, initial=progress.step, disable=quiet, mininterval=1) as bar:
             for step in bar:
                 step = send_to_device(step, accelerator.device, non_blocking=accelerator.device.type == "cuda")
+                step = {index: normalised(batch) for index, batch in step.items()}
                 figures = self.update(step)
                 progress.step += 1
                 last = progress.step == recipe.max_steps

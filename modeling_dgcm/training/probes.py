@@ -1,6 +1,6 @@
 """Fitting a model's probes alone, before its first step. They need many samples, and cost a tenth of the decoders."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from accelerate.utils import send_to_device
@@ -10,7 +10,10 @@ from tqdm.auto import trange
 from ..errors import InputError
 from ..modeling_dgcm import DGCMModel
 from ..probes import HearingProbe, hearing_loss, hearing_targets, sight_loss, sight_targets
+from ..spectrogram import SpectrogramProbe
 from .cached import CachedBatches
+from .mixtures import draw_pairs, mixture_loss, window_odds
+from .recipe import Recipe
 
 WINDOWS = 48  # a step
 FIRST_BATCH = 10**9  # far from the numbers of the batches that training takes
@@ -26,6 +29,12 @@ def _fit(probe: nn.Module, name: str, steps: int, rate: float, decay: float, los
         schedule.step()
 
 
+def _commonness(heard: Tensor) -> Tensor:
+    """Logits [K] of how common each label is. They are kept out of a probe, or any doubtful sound would be a voice."""
+    counts = (heard[:, 1:].sum(0) + 1).log()
+    return nn.functional.pad(counts - counts.mean(), (1, 0))
+
+
 def fit_hearing(probe: HearingProbe, sounds: Tensor, heard: Tensor, steps: int) -> None:
     """A probe that has been fitted before also rehearses the sounds that it remembers.
 
@@ -39,9 +48,7 @@ def fit_hearing(probe: HearingProbe, sounds: Tensor, heard: Tensor, steps: int) 
         probe.mean.copy_(sounds.float().mean(0))
         probe.deviation.copy_(sounds.float().std(0).clamp_min(1e-2))
 
-    # How common a label is in training is kept out of the probe, or every doubtful sound would be a voice.
-    common = (heard[:, 1:].sum(0) + 1).log()
-    common = nn.functional.pad(common - common.mean(), (1, 0)).to(device)
+    common = _commonness(heard).to(device)
 
     def draw(count: int) -> list[Tensor]:
         picks = [torch.randint(len(source), (count // len(sources),)) for source, _ in sources]
@@ -62,17 +69,34 @@ def fit_hearing(probe: HearingProbe, sounds: Tensor, heard: Tensor, steps: int) 
     probe.memory_labels.copy_(labels.T)
 
 
-def fit_probes(model: DGCMModel, batches: CachedBatches, steps: int, seed: int) -> None:
-    if model.probes is None:
+def fit_spectrogram(probe: SpectrogramProbe, spectrograms: Sequence[Tensor], heard: Tensor, steps: int) -> None:
+    """Afterwards it has a third of the say about each label that occurs: it errs more than Whisper on real video."""
+    device = probe.say.device
+    common = _commonness(heard * window_odds(heard)[:, None]).to(device)
+
+    def loss(_: int) -> Tensor:
+        power, labels = send_to_device(draw_pairs(spectrograms, heard, WINDOWS // 2), device)
+        return mixture_loss(probe, power, labels, common)
+
+    _fit(probe.requires_grad_(), "spectrograms", steps, 2e-3, 0.05, loss)
+    probe.requires_grad_(False).eval()
+    probe.say[1:] = heard[:, 1:].any(0) / 3
+
+
+def fit_probes(model: DGCMModel, batches: CachedBatches, recipe: Recipe) -> None:
+    probes = model.probes
+    if probes is None:
         raise InputError("probe_steps needs a model with probes: set model.probe_size, or probe_steps=0.")
-    sight = model.probes.sight
 
     def loss(step: int) -> Tensor:
         batch = send_to_device(batches[FIRST_BATCH + step], model.device)
         visible = batch.get("visible_labels")
         targets = sight_targets(batch["mask_labels"], batch["class_labels"], visible, model.config.num_labels)
-        return sight_loss(sight(batch["visual_features"]), *targets) / batches.size
+        return sight_loss(probes.sight(batch["visual_features"]), *targets) / batches.size
 
-    torch.manual_seed(seed)
-    fit_hearing(model.probes.hearing, batches.sounds, batches.heard, steps)
-    _fit(sight, "sight", steps, 2e-3, 0.2, loss)
+    torch.manual_seed(recipe.seed)
+    fit_hearing(probes.hearing, batches.sounds, batches.heard, recipe.probe_steps)
+    _fit(probes.sight, "sight", recipe.probe_steps, 2e-3, 0.2, loss)
+    # A few clips of a new class would make it forget, and it has no memory to rehearse.
+    if probes.spectrogram is not None and recipe.init_from is None:
+        fit_spectrogram(probes.spectrogram, batches.spectrograms, batches.heard, recipe.probe_steps)

@@ -14,7 +14,8 @@ from ..errors import InputError
 RECIPES = Path(__file__).parent / "recipes"
 
 # What a checkpoint decides when a run starts from one.
-ARCHITECTURE = ("visual_encoder", "audio_encoder", "audio_layers", "pretrained", "model", "processor")
+ENCODERS = ("visual_encoder", "audio_encoder", "audio_layers", "spectrogram_network", "pretrained")
+ARCHITECTURE = (*ENCODERS, "model", "processor")
 
 Count = Annotated[int, Field(ge=0)]
 PositiveCount = Annotated[int, Field(gt=0)]
@@ -48,6 +49,7 @@ class Recipe(_Settings):
     visual_encoder: str = "timm/resnet50.tv_in1k"
     audio_encoder: str = "vggish"
     audio_layers: PositiveCount | None = None
+    spectrogram_network: str | None = None
     pretrained: bool = True
     init_from: str | None = None
     model: dict[str, Any] = {}

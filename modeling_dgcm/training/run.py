@@ -18,7 +18,7 @@ from ..atomic import staged
 from ..errors import InputError
 from ..modeling_dgcm import DGCMModel
 from ..processing_dgcm import DGCMProcessor
-from .recipe import ARCHITECTURE, Recipe
+from .recipe import ARCHITECTURE, ENCODERS, Recipe
 
 FORMAT_VERSION = 1
 
@@ -30,9 +30,7 @@ FIXED = (*ARCHITECTURE, "init_from", "probe_steps", "data")
 def describe(recipe: Recipe, *splits: ClipDataset | None) -> dict[str, Any]:
     """What identifies a run. The data is known by its clips and labels, so it may move."""
     clips = json.dumps([split and [split.ids, split.labelled, asdict(split.info)] for split in splits])
-    unused = dict.fromkeys(
-        ["visual_encoder", "audio_encoder", "audio_layers", "pretrained"] if recipe.init_from else []
-    )
+    unused = dict.fromkeys(ENCODERS if recipe.init_from else [])
     return recipe.model_dump(mode="json") | unused | {"data": hashlib.sha256(clips.encode()).hexdigest()[:16]}
 
 

@@ -2,6 +2,7 @@
 visual_encoder: facebook/dinov2-small
 audio_encoder: openai/whisper-base
 audio_layers: 3
+spectrogram_network: timm/resnet18.a1_in1k
 model:
   use_depth: auto
   freeze_backbone: true
