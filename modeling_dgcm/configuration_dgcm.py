@@ -127,8 +127,9 @@ class DGCMConfig(PreTrainedConfig):
             (
                 "spectrogram_network",
                 not self.spectrogram_network or (self.probe_size and self.whisper_config),
-                "None without probe_size and Whisper",
+                "null unless the model has Whisper and a probe_size above 0",
             ),
+            ("cohesion", self.cohesion >= 0, "0 or more"),
         ]
         for field, holds, expected in rules:
             if not holds:

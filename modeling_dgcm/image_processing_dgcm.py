@@ -50,7 +50,7 @@ def as_rgb(frame: Any) -> np.ndarray:
 def normalise(images: Tensor, white: float = 1) -> Tensor:
     """[N, 3 or 1, H, W] in 0..`white` to [N, 3, H, W] with ImageNet's statistics."""
     images = images.expand(-1, 3, -1, -1).to(torch.float32, memory_format=torch.contiguous_format, copy=True)
-    return images.mul_(1 / white / STD).sub_(MEAN / STD)
+    return images.mul_((1 / white / STD).to(images.device)).sub_((MEAN / STD).to(images.device))
 
 
 def normalised(inputs: dict[str, Any]) -> dict[str, Any]:

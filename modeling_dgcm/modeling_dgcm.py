@@ -232,15 +232,17 @@ class DGCMModel(PreTrainedModel):
         hears = settings.get("fusion") != "none"
         audio_fields, audio_state = load_audio_encoder(str(audio), audio_layers) if hears else ({}, {})
         backbone_config, backbone_state = load_backbone(str(visual))
-        model = cls(DGCMConfig(**{"backbone_config": backbone_config, **audio_fields, **settings}))
+        config = DGCMConfig(**{"backbone_config": backbone_config, **audio_fields, **settings})
+        if name := config.spectrogram_network:
+            with fetching(f"the spectrogram_network {name}"):
+                spectrogram_state = spectrogram_network(name, pretrained=True).state_dict()
+        model = cls(config)
         for backbone in model.backbones():
             backbone.load_state_dict(backbone_state)
         if model.audio_encoder is not None:
             model.audio_encoder.load_state_dict(audio_state)
-        if name := model.config.spectrogram_network:
-            with fetching(f"the spectrogram network {name}"):
-                state = spectrogram_network(name, pretrained=True).state_dict()
-            model.probes.spectrogram.network.load_state_dict(state)  # type: ignore[union-attr]
+        if model.probes is not None and model.probes.spectrogram is not None:
+            model.probes.spectrogram.network.load_state_dict(spectrogram_state)
         return model
 
     def save_pretrained(self, *args: Any, **kwargs: Any) -> None:

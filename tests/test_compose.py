@@ -163,6 +163,12 @@ def test_the_spectrogram_probe_is_fitted_once_and_has_no_say_about_new_labels(da
     assert_identical(tuned.probes.spectrogram.network.state_dict(), fitted.network.state_dict())
 
 
+def test_a_misspelt_spectrogram_network_is_named(data, small_starter):
+    recipe = load_recipe("starter", small_starter, spectrogram_network="timm/resnet81")
+    with pytest.raises(InputError, match="spectrogram_network timm/resnet81"):
+        build_model(recipe, open_split(data, "train").info)
+
+
 def test_pasted_things_of_no_label_show_but_count_as_background(corpus, tmp_path, monkeypatch):
     monkeypatch.setattr("datasets_scripts.compose.scenes._camera", lambda _, pixels: pixels)
     Image.new("RGB", (60, 60), "white").save(tmp_path / "thing.png")

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 from tiny import tiny_config, tiny_processor
+from torch._subclasses import FakeTensorMode
 from training_clips import LABELS, assert_identical, clip, prepare, short_recipe
 
 from datasets_scripts import schema
@@ -12,6 +13,7 @@ from modeling_dgcm.training.batches import ClipBatches
 from modeling_dgcm.training.recipe import Augmentation
 
 EVERYTHING = ["augment.scales=[0.5, 0.8, 1.3, 2]", "augment.flip=true", "augment.color=true"]
+IMAGES = ["pixel_values", "depth_values"]
 PLAIN = "augment.flip=false"
 
 
@@ -31,6 +33,13 @@ def test_without_augmentation_a_clip_is_what_the_processor_makes_of_it(tmp_path)
     maps = clip.masks[:1] + clip.masks[:]
     whole = source.processor(clip.frames[:], clip.waveform, 16000, depth=clip.depth[:], segmentation_maps=maps)
     torch.testing.assert_close(normalised(source[0]), {key: value[1:] for key, value in whole.items()})
+
+
+def test_a_batch_is_normalised_on_the_device_that_holds_it(clips):
+    batch = batches(clips, batch_size=1)[0]
+    with FakeTensorMode(allow_non_fake_inputs=True):  # which checks devices without having them
+        moved = {key: torch.empty(batch[key].shape, dtype=batch[key].dtype, device="meta") for key in IMAGES}
+        assert [(maps.device.type, maps.shape[1]) for maps in normalised(moved).values()] == [("meta", 3)] * 2
 
 
 def test_large_jpegs_decode_reduced_and_give_the_same_batch(tmp_path):

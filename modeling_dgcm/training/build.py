@@ -17,7 +17,7 @@ from ..modeling_dgcm import DGCMModel
 from ..processing_dgcm import DGCMProcessor
 from .recipe import Recipe, Sizing, reject_unknown
 
-MODEL_KEYS = set(inspect.get_annotations(DGCMConfig)) - {"format_version", "spectrogram_network"}
+MODEL_KEYS = set(inspect.get_annotations(DGCMConfig)) - {"format_version"}
 
 
 def build_model(recipe: Recipe, info: DataInfo) -> tuple[DGCMModel, DGCMProcessor]:
