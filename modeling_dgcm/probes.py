@@ -110,7 +110,7 @@ class Probes(nn.Module):
         self.snap = EdgeSnap(config.hidden_size)
         self.to_queries = nn.Linear(4, config.hidden_size)
 
-    def hear(self, embeddings: Tensor, log_mel: Tensor | None) -> tuple[Tensor, Tensor]:
+    def hear(self, embeddings: Tensor | None, log_mel: Tensor | None) -> tuple[Tensor, Tensor]:
         """The sound's narrow vector, and each label's logit by all the probes that listen."""
         audio, heard = self.hearing(embeddings)
         if self.spectrogram is None:

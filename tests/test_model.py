@@ -176,7 +176,7 @@ def test_frozen_parts_stay_frozen_after_a_reload(variant, tmp_path):
     model.save_pretrained(tmp_path)
     loaded = AutoModel.from_pretrained(tmp_path)
     frozen = {name for name, parameter in loaded.named_parameters() if not parameter.requires_grad}
-    parts = ("audio_encoder.", "visual_encoder.backbone.") if variant == "starter" else "audio_encoder."
+    parts = ("audio_encoder.", "visual_encoder.backbone.", "probes.spectrogram.")[: 3 if variant == "starter" else 1]
     assert frozen == {name for name, _ in model.named_parameters() if name.startswith(parts)}
     loaded.train()(**inputs_for(loaded))
     torch.testing.assert_close(loaded.state_dict(), model.state_dict(), atol=0, rtol=0)  # BatchNorm's statistics too

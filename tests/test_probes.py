@@ -46,7 +46,7 @@ def test_a_faint_voice_does_not_mask_a_bystander():
 @pytest.mark.parametrize(("cohesion", "kept"), [(0, [True, True, True]), (12, [True, True, False])])
 def test_cohesion_drops_only_the_doubtful_part_that_looks_different(cohesion, kept):
     seen, patches = torch.zeros(1, 2, 8, 24), torch.zeros(1, 2, 4, 12)
-    seen[0, 1] = torch.tensor([8.0, 3, 3]).repeat_interleave(8)
+    seen[0, 1] = torch.tensor([8, 1.5, 1.5]).repeat_interleave(8)
     patches[0, 0, :, :8] = patches[0, 1, :, 8:] = 1
     masks = as_queries(seen, torch.ones(1, 2), patches, cohesion).masks
     assert (masks[0, 1, 4, 4::8] > 0).tolist() == kept
