@@ -23,7 +23,7 @@ REMEMBERED = 512  # sound vectors that the hearing probe keeps
 DICE_WEIGHT = 0.25
 # These five were set on validation sounds, where they let about 2% of other classes' sounds through.
 RIVALRY, SEEN_RIVAL, IN_VIEW, LENIENCE = 0.5, 1.5, 0.72, 0.25
-SPECTROGRAM_LENIENCE = 0.85  # That probe is surer of the recordings that it was trained on than of new ones.
+SPECTROGRAM_LENIENCE = 1.05  # That probe is surer of the recordings that it was trained on than of new ones.
 NEVER = -1e4  # A logit that is finite in every dtype.
 
 
@@ -106,7 +106,8 @@ class Probes(nn.Module):
         if config.spectrogram_network:
             bands = config.whisper_config.num_mel_bins  # type: ignore[union-attr]
             self.spectrogram = SpectrogramProbe(config.spectrogram_network, bands, config.num_labels)
-        self.people = [key == "person" for key in label_keys(config.labels)]
+        # People stand by in most videos, and with all the lenience a player would be masked with the instrument.
+        self.leniences = [SPECTROGRAM_LENIENCE / (2 if key == "person" else 1) for key in label_keys(config.labels)]
         self.snap = EdgeSnap(config.hidden_size)
         self.to_queries = nn.Linear(4, config.hidden_size)
 
@@ -147,9 +148,7 @@ class Probes(nn.Module):
         """`conclude`'s logits of what sounds, which are right for the training data, raised for other recordings."""
         if self.spectrogram is None:
             return sounding + LENIENCE
-        # People stand by in most videos, and a player would be masked with the instrument.
-        raised = (self.spectrogram.say > 0) & ~torch.tensor(self.people, device=sounding.device)
-        return sounding + torch.where(raised, SPECTROGRAM_LENIENCE, LENIENCE)
+        return sounding + torch.where(self.spectrogram.say > 0, sounding.new_tensor(self.leniences), LENIENCE)
 
 
 def in_view(log_shares: Tensor) -> Tensor:

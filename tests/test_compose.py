@@ -153,13 +153,15 @@ def test_the_spectrogram_probe_is_fitted_once_and_has_no_say_about_new_labels(da
     assert torch.equal(unfitted.network.layer3[1].conv2.weight, imagenet.layer3[1].conv2.weight)
     train(recipe, data, tmp_path / "run")
     fitted = load_checkpoint(tmp_path / "run", "cpu")[0].probes.spectrogram
-    assert (3 * fitted.say).tolist() == [0, 1, 1] and not torch.equal(fitted.embed.weight, unfitted.embed.weight)
+    assert fitted.say.tolist() == pytest.approx([0, 0.4, 0.4]) and not torch.equal(
+        fitted.embed.weight, unfitted.embed.weight
+    )
 
     recipe = load_recipe("finetune", init_from=str(tmp_path / "run"), probe_steps=2, max_steps=1)
     train(recipe, prepare(tmp_path / "mine", val=0, depth=False), tmp_path / "tuned")
     tuned = load_checkpoint(tmp_path / "tuned", "cpu")[0]
     assert tuned.config.labels == ["background", "dog", "cat"]
-    assert (3 * tuned.probes.spectrogram.say).tolist() == [0, 1, 0]
+    assert tuned.probes.spectrogram.say.tolist() == pytest.approx([0, 0.4, 0])
     assert_identical(tuned.probes.spectrogram.network.state_dict(), fitted.network.state_dict())
 
 

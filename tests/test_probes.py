@@ -40,7 +40,7 @@ def test_with_the_spectrogram_probe_a_clear_sound_does_not_drown_a_faint_one(hea
 
 def test_a_faint_voice_does_not_mask_a_bystander():
     names = dict(enumerate(["background", "Person", *map(str, range(LABELS - 2))]))
-    assert masked_labels([DOG, CAT], {DOG: -2.7, CAT: -2.7}, id2label=names) == {CAT}
+    assert masked_labels([DOG, CAT], {DOG: -3, CAT: -3}, id2label=names) == {CAT}
 
 
 @pytest.mark.parametrize(("cohesion", "kept"), [(0, [True, True, True]), (12, [True, True, False])])

@@ -36,7 +36,7 @@ def test_it_learns_to_hear_both_of_two_sounds_from_single_ones():
     fit_spectrogram(probe, list(log_mel(noise, LOW, MIDDLE, HIGH)), torch.eye(5)[:4] * (torch.arange(5) > 0), 150)
     heard = pooled(probe.cells(as_power(log_mel(LOW, LOW + HIGH, MIDDLE + HIGH / 2, noise)))) > 0
     assert [row[1:4].nonzero()[:, 0].tolist() for row in heard] == [[0], [0, 2], [1, 2], []]
-    assert (3 * probe.say).tolist() == [0, 1, 1, 1, 0]  # the last label never sounded
+    assert probe.say.tolist() == pytest.approx([0, 0.4, 0.4, 0.4, 0])  # the last label never sounded
 
 
 def test_it_needs_whisper_and_its_input():

@@ -16,6 +16,7 @@ from .mixtures import draw_pairs, mixture_loss, window_odds
 from .recipe import Recipe
 
 WINDOWS = 48  # a step
+SAY = 0.4  # the spectrogram probe's: under half, because it errs more than Whisper on real video
 FIRST_BATCH = 10**9  # far from the numbers of the batches that training takes
 
 
@@ -70,7 +71,7 @@ def fit_hearing(probe: HearingProbe, sounds: Tensor, heard: Tensor, steps: int) 
 
 
 def fit_spectrogram(probe: SpectrogramProbe, spectrograms: Sequence[Tensor], heard: Tensor, steps: int) -> None:
-    """Afterwards it has a third of the say about each label that occurs: it errs more than Whisper on real video."""
+    """Afterwards it has a say about each label that occurs."""
     device = probe.say.device
     common = _commonness(heard * window_odds(heard)[:, None]).to(device)
 
@@ -80,7 +81,7 @@ def fit_spectrogram(probe: SpectrogramProbe, spectrograms: Sequence[Tensor], hea
 
     _fit(probe.requires_grad_(), "spectrograms", steps, 2e-3, 0.05, loss)
     probe.requires_grad_(False).eval()
-    probe.say[1:] = heard[:, 1:].any(0) / 3
+    probe.say[1:] = SAY * heard[:, 1:].any(0)
 
 
 def fit_probes(model: DGCMModel, batches: CachedBatches, recipe: Recipe) -> None:
