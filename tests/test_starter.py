@@ -12,11 +12,12 @@ from modeling_dgcm.starter import EXAMPLE_VIDEO, SHIPPED, TRAINED, ship
 
 
 def test_the_mask_follows_the_sound_in_the_example(tmp_path):
-    assert main(["segment", str(EXAMPLE_VIDEO), "-o", str(tmp_path), "--fps", "1"]) == 0
+    assert main(["segment", str(EXAMPLE_VIDEO), "-o", str(tmp_path)]) == 0
     frames = json.loads((tmp_path / "example" / "segments.json").read_text())["frames"]
     found = {frame["time"]: [item["label"] for item in frame["objects"]] for frame in frames}
     assert [found[time] for time in (1, 5, 7, 13)] == [["cat"], [], ["person"], ["cat"]]
-    cat, person = (np.asarray(Image.open(tmp_path / "example" / frames[time]["mask"])) > 0 for time in (1, 7))
+    assert all(len(labels) < 2 for labels in found.values())
+    cat, person = (np.asarray(Image.open(tmp_path / "example" / frames[4 * time]["mask"])) > 0 for time in (1, 7))
     assert cat[:, :400].mean() > 0.7 and cat[:, 420:].mean() < 0.02
     assert person[:, 400:].mean() > 0.3 and person[:, :380].mean() < 0.02
 
