@@ -4,9 +4,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from .layers import to_maps, to_tokens
+
 
 def shifted(maps: Tensor, window: int, dilation: int = 1) -> list[Tensor]:
-    """Views of [N, C, h, w], one for each place in a window: what `unfold` gives, without its copies."""
+    """Views of [..., h, w], one for each place in a window: what `unfold` gives, without its copies."""
     height, width = maps.shape[-2:]
     margin = window // 2 * dilation
     padded = F.pad(maps, [margin] * 4, mode="reflect" if margin < min(height, width) else "replicate")
@@ -16,10 +18,18 @@ def shifted(maps: Tensor, window: int, dilation: int = 1) -> list[Tensor]:
 
 def aggregate(maps: Tensor, kernels: Tensor, window: int, dilation: int = 1) -> Tensor:
     """Each cell's weighted sum over its window (equations 2-4): [N, C, h, w] by [N, window ** 2, h, w]."""
-    total = torch.zeros_like(maps)
-    for neighbour, weight in zip(shifted(maps, window, dilation), kernels.to(maps.dtype).split(1, 1), strict=True):
-        total.addcmul_(neighbour, weight)
-    return total
+    count, channels, height, width = maps.shape
+    cells = torch.arange(height * width, device=maps.device, dtype=torch.int32).view(1, height, width)
+    firsts = torch.arange(count, device=maps.device, dtype=torch.int32) * (height * width)
+    neighbours = torch.stack(shifted(cells, window, dilation), -1) + firsts[:, None, None, None]
+    # One gather, with sums in float32. Adding up the shifted maps would pass over them once for each place.
+    sums = F.embedding_bag(
+        neighbours.view(-1, window**2),
+        to_tokens(maps).reshape(-1, channels).float(),
+        per_sample_weights=to_tokens(kernels).reshape(-1, window**2).float(),
+        mode="sum",
+    )
+    return to_maps(sums.view(count, height * width, channels), (height, width)).to(maps.dtype)
 
 
 class FrequencyBranch(nn.Module):
@@ -57,5 +67,4 @@ class DepthAwareModulator(nn.Module):
         smooth_visual, visual_attention = self.low(visual)
         smooth_depth, depth_attention = self.high(depth)
         high = torch.addcmul(depth, depth - smooth_depth, depth_attention)
-        low = torch.addcmul(visual, smooth_visual, visual_attention)
-        return self.fuse(high + low)
+        return self.fuse(high.add_(visual).addcmul_(smooth_visual, visual_attention))

@@ -27,14 +27,16 @@ class FeatureCalibrator(nn.Module):
         )
         self.layouts = nn.ModuleList(nn.Conv2d(width, share, 1) for share in shares(width, len(POOL_SIZES)))
 
-    def forward(self, queries: Tensor, values: Tensor) -> Tensor:
-        """Both [N, C, h, w]."""
+    def forward(self, keys: Tensor, queries: Tensor, values: Tensor) -> Tensor:
+        """The products [N, heads, h * w] of `keys` [N, heads, C] with Q', from Q and V [N, C, h, w]."""
         texture = torch.cat([branch(values) for branch in self.textures], 1)
-        layout = [
-            resize(branch(F.adaptive_avg_pool2d(values, cells)), values.shape[-2:])
-            for branch, cells in zip(self.layouts, POOL_SIZES, strict=True)
-        ]
-        return torch.addcmul(queries, queries, texture) + torch.cat(layout, 1)
+        products = keys @ torch.addcmul(queries, queries, texture).flatten(2)
+        # Resizing is linear, so the layout meets the keys while it is still a few cells.
+        parts = keys.split(shares(keys.shape[-1], len(POOL_SIZES)), -1)
+        for branch, cells, part in zip(self.layouts, POOL_SIZES, parts, strict=True):
+            layout = part @ branch(F.adaptive_avg_pool2d(values, cells)).flatten(2)
+            products = products + resize(layout.float().unflatten(-1, (cells, cells)), values.shape[-2:]).flatten(2)
+        return products
 
 
 class DepthBridge(nn.Module):
@@ -67,14 +69,16 @@ class DepthBridge(nn.Module):
         size = maps.shape[-2:]
         pixels, sound = self.pixel_norm(to_tokens(maps)), self.audio_norm(audio)
         queries, values = self.query(pixels + sine_positions(maps)), self.pixel_value(pixels)
-        if self.calibrator is not None:
-            queries = to_tokens(self.calibrator(to_maps(queries, size), to_maps(values, size)))
 
         # Each head owns a block of channels. Written as [heads, C] masks, every step below is one matrix product.
         blocks = torch.eye(self.heads, device=maps.device, dtype=values.dtype)
         blocks = blocks.repeat_interleave(maps.shape[1] // self.heads, 1)
         keys = self.key(sound + self.audio_position.weight)[:, None] * blocks
-        scores = (keys @ queries.mT).float() * (self.heads / maps.shape[1]) ** 0.5
+        if self.calibrator is None:
+            products = keys @ queries.mT
+        else:
+            products = self.calibrator(keys, to_maps(queries, size), to_maps(values, size))
+        scores = products.float() * (self.heads / maps.shape[1]) ** 0.5
         weights = scores.softmax(-1).to(values.dtype)  # [N, heads, h * w]
 
         # Times the pixel count, the weights average 1 at any resolution.

@@ -5,6 +5,7 @@ K labels.
 """
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -26,12 +27,23 @@ def to_maps(tokens: Tensor, size: tuple[int, ...]) -> Tensor:
     return tokens.unflatten(1, tuple(size)).permute(0, 3, 1, 2)
 
 
-def mlp(*sizes: int) -> nn.Sequential:
+class MLP(nn.Sequential):
+    def forward(self, states: Tensor) -> Tensor:
+        # On more than two axes a linear layer returns a view, and changing that in place is costly to differentiate.
+        return super().forward(states.flatten(0, -2)).view(*states.shape[:-1], -1)
+
+
+def mlp(*sizes: int) -> MLP:
     """Linear layers through `sizes`, with ReLU between them."""
     layers: list[nn.Module] = []
     for index in range(len(sizes) - 1):
         layers += [nn.Linear(sizes[index], sizes[index + 1]), nn.ReLU(inplace=True)]
-    return nn.Sequential(*layers[:-1])
+    return MLP(*layers[:-1])
+
+
+def constants(values: Sequence[float], repeats: int, device: torch.device, dtype: torch.dtype) -> Tensor:
+    """Each value `repeats` times. `torch.tensor` would copy them from the host, which a CUDA graph cannot record."""
+    return torch.cat([torch.full((repeats,), value, device=device, dtype=dtype) for value in values])
 
 
 def sine_positions(maps: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from .configuration_dgcm import DGCMConfig
-from .layers import mlp, resize, sine_positions, to_maps, to_tokens
+from .layers import constants, mlp, resize, sine_positions, to_maps, to_tokens
 
 LEVELS = 3
 POINTS = 4
@@ -24,11 +24,12 @@ class Levels:
         self.sizes, self.heads = sizes, heads
 
         def per_sample(values: list[int]) -> Tensor:
-            return torch.tensor(values, device=device, dtype=torch.int32).repeat_interleave(POINTS).repeat(heads)
+            return constants(values, POINTS, device, torch.int32).repeat(heads)
 
         # Each map gets a border of zeros, one cell before and two after, so that no corner needs a bounds check.
         areas = [(height + 3) * (width + 3) for height, width in sizes]
         self.heights, self.widths = (per_sample(list(sides)).float() for sides in zip(*sizes, strict=True))
+        self.lowest = torch.full_like(self.widths, -1)
         self.row_step = per_sample([(width + 3) * heads for _, width in sizes])
         head = torch.arange(heads, device=device, dtype=torch.int32).repeat_interleave(LEVELS * POINTS)
         self.origin = per_sample([heads * sum(areas[:level]) for level in range(LEVELS)]) + self.row_step + heads + head
@@ -50,12 +51,11 @@ class Levels:
         """
         bordered = [F.pad(maps.permute(0, 2, 3, 1), (0, 0, 1, 2, 1, 2)).flatten(1, 2) for maps in self.split(values)]
         table = torch.cat(bordered, 1).float()
-        lowest = self.widths.new_tensor(-1)
-        x = (self.x + offsets[..., 0::2]).nan_to_num().clamp(lowest, self.widths)
-        y = (self.y + offsets[..., 1::2]).nan_to_num().clamp(lowest, self.heights)
+        x = (self.x + offsets[..., 0::2]).nan_to_num_().clamp(self.lowest, self.widths)
+        y = (self.y + offsets[..., 1::2]).nan_to_num_().clamp(self.lowest, self.heights)
         left, top = x.detach().floor(), y.detach().floor()
         frames = torch.arange(table.shape[0], device=table.device, dtype=torch.int32) * (table.shape[1] * self.heads)
-        first = top.int() * self.row_step + left.int() * self.heads + self.origin + frames[:, None, None]
+        first = top.int() * self.row_step + left.int() * self.heads + (self.origin + frames[:, None, None])
         second = first + self.row_step
         lower, rightward = weights * (y - top), x - left
         upper = weights - lower

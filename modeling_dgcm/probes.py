@@ -15,7 +15,7 @@ from .configuration_dgcm import DGCMConfig, label_keys
 from .dadm import aggregate, shifted
 from .errors import InputError
 from .image_processing_dgcm import UNLABELLED
-from .layers import resize, to_maps, to_tokens
+from .layers import constants, resize, to_maps, to_tokens
 from .query_decoder import Prediction
 from .spectrogram import SpectrogramProbe
 
@@ -90,7 +90,7 @@ class EdgeSnap(nn.Module):
 
     def forward(self, logits: Tensor, pixels: Tensor, features: Tensor) -> Tensor:
         looks = torch.cat([self.colour(F.avg_pool2d(pixels, 4)), self.features(features)], 1).float().contiguous()
-        shares = logits.float().softmax(1).contiguous()
+        shares = logits.float().softmax(1)
         for dilation in (3, 2, 1):
             distances = torch.stack([(other - looks).abs().sum(1) for other in shifted(looks, 3, dilation)], 1)
             shares = aggregate(shares, (-distances).softmax(1), 3, dilation)
@@ -148,7 +148,8 @@ class Probes(nn.Module):
         """`conclude`'s logits of what sounds, which are right for the training data, raised for other recordings."""
         if self.spectrogram is None:
             return sounding + LENIENCE
-        return sounding + torch.where(self.spectrogram.say > 0, sounding.new_tensor(self.leniences), LENIENCE)
+        leniences = constants(self.leniences, 1, sounding.device, sounding.dtype)
+        return sounding + torch.where(self.spectrogram.say > 0, leniences, LENIENCE)
 
 
 def in_view(log_shares: Tensor) -> Tensor:
