@@ -32,6 +32,12 @@ def aggregate(maps: Tensor, kernels: Tensor, window: int, dilation: int = 1) -> 
     return to_maps(sums.view(count, height * width, channels), (height, width)).to(maps.dtype)
 
 
+def composed(first: nn.Conv2d, then: nn.Conv2d) -> tuple[Tensor, Tensor]:
+    """The weight and bias of the one convolution that equals `first` followed by the 1 x 1 convolution `then`."""
+    matrix = then.weight.flatten(1)
+    return torch.tensordot(matrix, first.weight, 1), F.linear(first.bias, matrix, then.bias)  # type: ignore[arg-type]
+
+
 class FrequencyBranch(nn.Module):
     """Gives one modality's low-pass features F' and its channel attention A."""
 
@@ -55,7 +61,7 @@ class FrequencyBranch(nn.Module):
 
 
 class DepthAwareModulator(nn.Module):
-    """Fuses one stage's image and depth maps, both [N, C, h, w], into one of that shape."""
+    """Fuses one stage's image and depth maps, both [N, C, h, w], into one."""
 
     def __init__(self, channels: int, low_window: int, high_window: int) -> None:
         super().__init__()
@@ -63,8 +69,12 @@ class DepthAwareModulator(nn.Module):
         self.high = FrequencyBranch(channels, high_window)
         self.fuse = nn.Conv2d(channels, channels, 3, padding=1)
 
-    def forward(self, visual: Tensor, depth: Tensor) -> Tensor:
+    def forward(self, visual: Tensor, depth: Tensor, projection: nn.Module) -> Tensor:
+        """Equation 6's result after `projection`, which narrows it. The wide map itself is never needed."""
         smooth_visual, visual_attention = self.low(visual)
         smooth_depth, depth_attention = self.high(depth)
         high = torch.addcmul(depth, depth - smooth_depth, depth_attention)
-        return self.fuse(high.add_(visual).addcmul_(smooth_visual, visual_attention))
+        both = high.add_(visual).addcmul_(smooth_visual, visual_attention)
+        if type(self.fuse) is nn.Conv2d and type(projection) is nn.Conv2d:
+            return F.conv2d(both, *composed(self.fuse, projection), padding=1)
+        return projection(self.fuse(both))

@@ -2,13 +2,14 @@
 
 import copy
 from itertools import pairwise
-from typing import Any, cast
+from typing import Any
 
 import timm
 import torch
 from torch import nn
 from torch.nn.utils import fuse_conv_bn_eval
 
+from .dadm import composed
 from .errors import InputError, first_line
 
 
@@ -42,15 +43,6 @@ def _fold_batch_norms(resnet: nn.Module) -> None:
 
 
 @torch.no_grad()
-def _fold_projection(modulator: Any, projection: nn.Sequential) -> None:
-    """A modulator's 3 x 3 convolution and the pixel decoder's narrowing 1 x 1 after it are one narrow convolution."""
-    wide, narrow = modulator.fuse, cast(nn.Conv2d, projection[0])
-    matrix = narrow.weight.flatten(1)
-    bias = matrix @ wide.bias + (0 if narrow.bias is None else narrow.bias)
-    wide.weight, wide.bias = nn.Parameter(torch.tensordot(matrix, wide.weight, 1)), nn.Parameter(bias)
-    wide.out_channels, projection[0] = narrow.out_channels, nn.Identity()
-
-
 def folded(model: Any) -> Any:
     """A frozen copy of a `DGCMModel` in which consecutive linear steps are multiplied out."""
     if model.inference_only:
@@ -61,7 +53,8 @@ def folded(model: Any) -> Any:
     if timm_name and timm.models.is_model_in_modules(timm_name, ["resnet"]):
         for backbone in fast.backbones():
             _fold_batch_norms(backbone)
-    projections = [fast.pixel_decoder.lateral, *fast.pixel_decoder.projections[::-1]]
-    for modulator, projection in zip(fast.modulators, projections, strict=False):
-        _fold_projection(modulator, projection)
+    for modulator, entrance in zip(fast.modulators, fast.pixel_decoder.entrances, strict=False):
+        fuse = modulator.fuse
+        fuse.weight, fuse.bias = map(nn.Parameter, composed(fuse, entrance[0]))
+        fuse.out_channels, entrance[0] = len(fuse.bias), nn.Identity()
     return fast.requires_grad_(False)

@@ -133,10 +133,11 @@ class DGCMModel(PreTrainedModel):
             seen, (audio, heard) = self.probes.sight(visual_features), self.probes.hear(audio, input_features)
             hints = self.probes.hints(seen, heard)
 
+        stages = zip(visual, depth, [project for project, _ in self.pixel_decoder.entrances], strict=True)
         if self.config.use_dadm:
-            fused = [modulate(v, d) for modulate, v, d in zip(self.modulators, visual, depth, strict=True)]
+            fused = [modulate(*stage) for modulate, stage in zip(self.modulators, stages, strict=True)]
         else:
-            fused = [v + d for v, d in zip(visual, depth, strict=True)]
+            fused = [project(v + d) for v, d, project in stages]
         finest, levels = self.pixel_decoder(fused)
         mask_features, audio = self.fusion(finest, depth[0], audio)
         supervised = mask_labels is not None and class_labels is not None

@@ -5,6 +5,7 @@ tests hold this one equal to it.
 """
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -134,13 +135,20 @@ class PixelDecoder(nn.Module):
             nn.Conv2d(width, width, 1),
         )
 
-    def forward(self, maps: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
-        coarse = [project(level) for project, level in zip(self.projections, maps[:0:-1], strict=True)]
-        levels = Levels([(level.shape[2], level.shape[3]) for level in coarse], self.heads, maps[0].device)
+    @property
+    def entrances(self) -> list[Any]:
+        """For each map, fine to coarse: the 1 x 1 convolution that narrows it, and the norm after that."""
+        return [self.lateral, *reversed(self.projections)]
+
+    def forward(self, narrowed: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        """The caller applies the convolutions of `entrances`, as it may have a cheaper way to."""
+        fine, *coarse = [norm(maps) for (_, norm), maps in zip(self.entrances, narrowed, strict=True)]
+        coarse.reverse()
+        levels = Levels([(level.shape[2], level.shape[3]) for level in coarse], self.heads, fine.device)
         tokens = torch.cat([to_tokens(level) for level in coarse], 1)
         embeddings = self.level_embedding.weight
         positions = torch.cat([sine_positions(level) + embeddings[index] for index, level in enumerate(coarse)])
         for layer in self.layers:
             tokens = layer(tokens, positions, levels)
         coarse = levels.split(tokens)
-        return self.output(self.lateral(maps[0]) + resize(coarse[-1], maps[0].shape[-2:])), coarse
+        return self.output(fine + resize(coarse[-1], fine.shape[-2:])), coarse

@@ -31,17 +31,21 @@ def literal_low_pass(branch, features, k):
 
 
 @pytest.mark.parametrize(("low", "high"), [(5, 3), (7, 3), (7, 5)])
-def test_dadm_is_equations_1_to_6(low, high):
+@pytest.mark.parametrize(
+    "projection", [torch.nn.Identity(), torch.nn.Conv2d(16, 4, 1), torch.nn.Conv2d(16, 4, 1, bias=False)]
+)
+def test_dadm_is_equations_1_to_6(low, high, projection):
+    projection = scrambled(projection).double()
     dadm = scrambled(DepthAwareModulator(16, low, high)).double()
     f_v, f_d = (torch.randn(2, 16, 7, 9, dtype=torch.double, requires_grad=True) for _ in range(2))
     a_v = dadm.low.attention(f_v.mean((2, 3))).sigmoid()[..., None, None]
     a_d = dadm.high.attention(f_d.mean((2, 3))).sigmoid()[..., None, None]
     f_d_high = (f_d - literal_low_pass(dadm.high, f_d, high)) * a_d + f_d  # eq. 5
     f_v_low = literal_low_pass(dadm.low, f_v, low) * a_v + f_v
-    expected, actual = dadm.fuse(f_d_high + f_v_low), dadm(f_v, f_d)  # eq. 6
+    expected, actual = projection(dadm.fuse(f_d_high + f_v_low)), dadm(f_v, f_d, projection)  # eq. 6
 
     torch.testing.assert_close(actual, expected, atol=1e-5, rtol=1e-5)
-    wrt = [f_v, f_d, *dadm.parameters()]
+    wrt = [f_v, f_d, *dadm.parameters(), *projection.parameters()]
     gradients = [torch.autograd.grad(out.sin().sum(), wrt) for out in (actual, expected)]
     torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-4)
 
@@ -122,7 +126,8 @@ def test_pixel_decoder_equals_mask2formers(gradients):
     ours.load_state_dict(renamed(theirs.state_dict(), names))
     maps = [torch.randn(2, size, 24 >> level, 40 >> level) for level, size in enumerate(channels)]
     with torch.set_grad_enabled(gradients):
-        expected, (finest, levels) = theirs(maps), ours(maps)
+        narrowed = [project(level) for (project, _), level in zip(ours.entrances, maps, strict=True)]
+        expected, (finest, levels) = theirs(maps), ours(narrowed)
     torch.testing.assert_close(finest, expected.mask_features, atol=1e-4, rtol=1e-4)
     torch.testing.assert_close(levels, list(expected.multi_scale_features), atol=1e-4, rtol=1e-4)
 
