@@ -15,6 +15,7 @@ from .pretrained import fetching, load_whole
 DEFAULT_DEPTH_MODEL = "depth-anything/Depth-Anything-V2-Small-hf"
 DEFAULT_DEPTH_SIZE = 518
 BATCH_SIZE = 8
+CPU_BATCH_PIXELS = 400**2  # A CPU is slower with more at once, which no longer fits its caches.
 DISTANCE_MODELS = ("depth_pro", "glpn", "prompt_depth_anything", "zoedepth")
 
 
@@ -36,13 +37,14 @@ class DepthEstimator:
             options = {"size": {"height": size, "width": size}} if model.config.model_type == "depth_anything" else {}
             self.image_processor = AutoImageProcessor.from_pretrained(model_id, **options)
         self.model = model.to(self.device, memory_format=torch.channels_last)
+        self.batch_size = max(1, CPU_BATCH_PIXELS // size**2) if self.device.type == "cpu" else BATCH_SIZE
 
     def __call__(self, frames: Sequence[Any]) -> list[np.ndarray]:
         maps = []
         for _, group in groupby(map(as_rgb, frames), key=lambda frame: frame.shape):  # mixed shapes do not stack
             alike = list(group)
-            for start in range(0, len(alike), BATCH_SIZE):
-                maps += self._estimate(alike[start : start + BATCH_SIZE])
+            for start in range(0, len(alike), self.batch_size):
+                maps += self._estimate(alike[start : start + self.batch_size])
         return maps
 
     @torch.no_grad()

@@ -38,8 +38,9 @@ def whisper_filters(bands: int) -> Tensor:
 def vggish_log_mel(windows: Tensor) -> Tensor:
     """[N, 15600] to [N, 96, 64]. In float32 the FFT's rounding would show in quiet bands."""
     steps = windows.double().unfold(1, STFT_WINDOW, STFT_HOP) * torch.hann_window(STFT_WINDOW, dtype=torch.float64)
-    power = torch.view_as_real(torch.fft.rfft(steps, 512)).square()
-    return ((power[..., 0] + power[..., 1]).sqrt() @ vggish_filters() + 0.01).log().float()
+    # NumPy takes complex magnitudes several times faster than PyTorch.
+    magnitudes = torch.from_numpy(np.abs(torch.fft.rfft(steps, 512).to(torch.complex64).numpy()))
+    return (magnitudes @ vggish_filters().float() + 0.01).log()
 
 
 def whisper_log_mel(windows: Tensor, bands: int) -> Tensor:

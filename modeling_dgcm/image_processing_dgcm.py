@@ -1,6 +1,6 @@
 """Frames, depth maps and label maps at the model's input size."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -54,9 +54,13 @@ def normalise(images: Tensor, white: float = 1) -> Tensor:
 
 
 def normalised(inputs: dict[str, Any]) -> dict[str, Any]:
-    """The model's inputs from compact ones, whose pixels are uint8 and whose depth is [N, 1, H, W] in 0..1."""
-    whites = {"pixel_values": 255, "depth_values": 1}
-    return {name: normalise(value, whites[name]) if name in whites else value for name, value in inputs.items()}
+    """The model's inputs from compact ones: uint8 pixels, depth [N, 1, H, W] in 0..1, and boolean masks."""
+    ways: dict[str, Callable[[Any], Any]] = {
+        "pixel_values": lambda pixels: normalise(pixels, 255),
+        "depth_values": normalise,
+        "mask_labels": lambda frames: [masks.float() for masks in frames],
+    }
+    return {name: ways[name](value) if name in ways else value for name, value in inputs.items()}
 
 
 def scale_to_unit(maps: Tensor) -> Tensor:
@@ -66,9 +70,9 @@ def scale_to_unit(maps: Tensor) -> Tensor:
 
 
 def as_targets(label_map: Tensor) -> tuple[Tensor, Tensor]:
-    """Ids [H, W] to one mask [M, H, W] for each label present, background included, and those labels [M]."""
+    """Ids [H, W] to one boolean mask [M, H, W] for each label present, background included, and those labels [M]."""
     labels = label_map.flatten().bincount()[:UNLABELLED].nonzero()[:, 0]
-    return (label_map == labels[:, None, None]).float(), labels
+    return label_map == labels.to(label_map.dtype)[:, None, None], labels
 
 
 class DGCMImageProcessor(BaseImageProcessor):
@@ -128,22 +132,24 @@ class DGCMImageProcessor(BaseImageProcessor):
         size = pixels.shape[-2:]
         data: dict[str, Any] = {"pixel_values": pixels}
         if depth is not None:
-            resized = (F.interpolate(_plane(one, "depth"), size, mode="bilinear", antialias=True) for one in depth)
-            data["depth_values"] = torch.cat([scale_to_unit(one) for one in resized])
+            planes = (_plane(one, "depth", size, mode="bilinear", antialias=True) for one in depth)
+            data["depth_values"] = torch.stack([scale_to_unit(one[None]) for one in planes])
         if segmentation_maps is not None:
-            ids = [F.interpolate(_plane(one, "segmentation"), size, mode="nearest-exact") for one in segmentation_maps]
-            if not all(0 <= one.min() <= one.max() <= UNLABELLED for one in ids):
-                raise InputError(f"segmentation_maps must hold label ids, and {UNLABELLED} where unlabelled.")
-            targets = [as_targets(one[0, 0].long()) for one in ids]
+            targets = []
+            for ids in (_plane(one, "segmentation", size, mode="nearest-exact") for one in segmentation_maps):
+                if not 0 <= ids.min() <= ids.max() <= UNLABELLED:
+                    raise InputError(f"segmentation_maps must hold label ids, and {UNLABELLED} where unlabelled.")
+                targets.append(as_targets(ids.to(torch.uint8)))
             data["mask_labels"], data["class_labels"] = map(list, zip(*targets, strict=True))
         return data
 
 
-def _plane(image: Any, kind: str) -> Tensor:
-    """float32 [1, 1, H, W] from a single-channel map."""
+def _plane(image: Any, kind: str, size: torch.Size, **resizing: Any) -> Tensor:
+    """float32 [H, W] of `size` from a single-channel map."""
     array = as_array(image)
     if array.ndim == 3 and 1 in (array.shape[0], array.shape[2]):
         array = array[0] if array.shape[0] == 1 else array[..., 0]
     if array.ndim != 2 or not np.isfinite(array).all():
         raise InputError(f"A {kind} map must be [H, W] with finite values; this one has shape {array.shape}.")
-    return torch.from_numpy(array.astype(np.float32))[None, None]
+    plane = torch.from_numpy(array.astype(np.float32))
+    return plane if plane.shape == size else F.interpolate(plane[None, None], size, **resizing)[0, 0]

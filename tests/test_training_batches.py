@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from tiny import tiny_config, tiny_processor
 from torch._subclasses import FakeTensorMode
 from training_clips import LABELS, assert_identical, clip, prepare, short_recipe
@@ -96,9 +97,9 @@ def targets(batch):
 def test_geometry_crops_pads_and_flips():
     rng = np.random.default_rng(0)
     centre = Geometry.draw(Augmentation(center_crop=True), (224, 448), (224, 224), rng)
-    assert (centre.box, centre.size, centre.flip) == ((0.25, 0, 0.75, 1), (224, 224), False)
+    assert (centre.start, centre.size, centre.flip) == ((0, 112), (224, 224), False)
     drawn = [Geometry.draw(Augmentation(scales=[0.5, 2], flip=True), (64, 64), (64, 64), rng) for _ in range(40)]
-    assert {(g.size, g.box[2] - g.box[0], g.flip) for g in drawn} == {
+    assert {(g.size, g.size[1] / g.scaled[1], g.flip) for g in drawn} == {
         (size, width, flip) for size, width in [((32, 32), 1), ((64, 64), 0.5)] for flip in (True, False)
     }
 
@@ -131,3 +132,17 @@ def test_negatives_have_an_empty_target_and_never_the_clips_own_class(tmp_path, 
         sounds.add(heard(negative))
     assert {"silence", "noise"} <= sounds
     assert len(sounds) == (2 if names else 4)  # with no class names, another clip's sound might be this one's class
+
+
+@pytest.mark.parametrize("scale", [0.5, 0.9, 1.7])
+def test_a_cut_is_pils_resize_of_the_same_box(scale):
+    rng = np.random.default_rng(0)
+    geometry = Geometry.draw(Augmentation(scales=[scale]), (64, 96), (64, 64), rng)
+    picture = rng.integers(0, 256, (151, 233, 3), np.uint8)
+    corners = np.array([geometry.start, np.add(geometry.start, geometry.size)]) / geometry.scaled * picture.shape[:2]
+    box = tuple(corners[:, ::-1].ravel())
+    expected = Image.fromarray(picture).resize(geometry.size[::-1], Image.Resampling.BILINEAR, box)
+    np.testing.assert_allclose(geometry.cut(picture).astype(int), np.asarray(expected), atol=1)
+    ids = picture[..., 0].copy()
+    expected = Image.fromarray(ids).resize(geometry.size[::-1], Image.Resampling.NEAREST, box)
+    assert (geometry.cut(ids) == np.asarray(expected)).mean() > 0.9

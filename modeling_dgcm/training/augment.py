@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
-from PIL import Image
+import torch
+from torch.nn import functional as F
 
 from .recipe import Augmentation
 
@@ -13,9 +14,10 @@ Size = tuple[int, int]  # height, width
 
 @dataclass(frozen=True)
 class Geometry:
-    """Cut `box` out of a picture, resize it to `size`, maybe mirror it, and pad it right and below to `canvas`."""
+    """Resize to `scaled`, cut `size` out from `start`, maybe mirror that, and pad it right and below to `canvas`."""
 
-    box: tuple[float, float, float, float]  # left, top, right, bottom in 0..1, so that it fits any resolution
+    scaled: Size
+    start: Size
     size: Size
     canvas: Size
     flip: bool
@@ -28,16 +30,19 @@ class Geometry:
         scaled = np.maximum(np.rint(np.multiply(size, rng.choice(settings.scales))), 1).astype(int)
         kept = np.minimum(scaled, canvas)
         start = (scaled - kept) // 2 if settings.center_crop else rng.integers(scaled - kept + 1)
-        (top, left), (bottom, right) = start / scaled, (start + kept) / scaled
         flip = settings.flip and rng.random() < 0.5
-        return cls((left, top, right, bottom), (int(kept[0]), int(kept[1])), canvas, flip)
+        return cls(tuple(scaled.tolist()), tuple(start.tolist()), tuple(kept.tolist()), canvas, flip)
 
-    def cut(self, picture: Image.Image, resample: Image.Resampling = Image.Resampling.BILINEAR) -> np.ndarray:
-        left, top, right, bottom = self.box
-        width, height = picture.size
-        pixels = np.asarray(
-            picture.resize(self.size[::-1], resample, (left * width, top * height, right * width, bottom * height))
-        )
+    def cut(self, values: np.ndarray) -> np.ndarray:
+        """Of an RGB picture, a uint8 map of ids or a float map of depth, at any resolution."""
+        if values.ndim == 3:  # PIL's filter, twice as fast
+            picture = torch.from_numpy(values)[None].permute(0, 3, 1, 2)
+            values = F.interpolate(picture, self.scaled, mode="bilinear", antialias=True)[0].permute(1, 2, 0).numpy()
+        else:
+            blending = cv2.INTER_NEAREST_EXACT if values.dtype == np.uint8 else cv2.INTER_LINEAR
+            values = cv2.resize(values, self.scaled[::-1], interpolation=blending)
+        (top, left), (height, width) = self.start, self.size
+        pixels = values[top : top + height, left : left + width]
         return cv2.flip(pixels, 1) if self.flip else pixels
 
     def pad(self, pixels: np.ndarray, fill: float) -> np.ndarray:

@@ -6,7 +6,6 @@ from typing import Any, Protocol
 
 import numpy as np
 import torch
-from PIL import Image
 
 from datasets_scripts.schema import UNLABELLED, Clip
 from datasets_scripts.store import ClipDataset
@@ -62,16 +61,16 @@ class ClipBatches:
         size = (height * cover, width * cover) if settings.center_crop else sizing.input_size(height, width)
         geometry = Geometry.draw(settings, size, canvas, rng)
 
-        pictures = [geometry.cut(frame) for frame in frames]
+        pictures = [geometry.cut(np.array(frame)) for frame in frames]
         if settings.color:
             pictures = [jitter_color(image, rng) for image in pictures]
-        masks = [geometry.cut(Image.fromarray(mask), Image.Resampling.NEAREST) for mask in clip.masks]
+        masks = [geometry.cut(mask) for mask in clip.masks]
         images = {
             "frames": [geometry.pad(image, PADDING_GREY) for image in pictures],
             "segmentation_maps": [geometry.pad(np.zeros_like(m) if negative else m, UNLABELLED) for m in masks],
         }
         if self.processor.use_depth and clip.depth is not None:
-            maps = [geometry.cut(Image.fromarray(clip.depth[index])) for index in clip.labelled]
+            maps = [geometry.cut(clip.depth[index]) for index in clip.labelled]
             # The processor stretches each map to 0..1, which padding must not disturb.
             images["depth"] = [geometry.pad(depth, float(depth.min())) for depth in maps]
         return images
