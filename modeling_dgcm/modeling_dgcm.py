@@ -18,6 +18,7 @@ from .configuration_dgcm import DGCMConfig, label_keys
 from .dadm import DepthAwareModulator
 from .dgpf import ProgressiveFusion
 from .errors import InputError
+from .graphs import Graphs
 from .inference import fastest_dtype, folded
 from .loss import matching_loss
 from .pipeline_dgcm import DGCMPipeline  # noqa: F401 (imported so that a saved model carries its code)
@@ -28,6 +29,7 @@ from .query_decoder import QueryDecoder
 from .spectrogram import spectrogram_network
 from .visual_encoder import VisualEncoder
 
+INPUTS = ("pixel_values", "depth_values", "input_features")
 # Parameters with one block of rows for each label, in a model with probes.
 LABEL_ROWS = (
     "decoder.queries.",
@@ -85,10 +87,25 @@ class DGCMModel(PreTrainedModel):
         self.pixel_decoder = PixelDecoder(config, channels)
         self.fusion = ProgressiveFusion(config, channels[0], audio_size)
         self.decoder = QueryDecoder(config, audio_size)
+        self.graphs = Graphs()
         self.post_init()
         if not next(self.parameters()).is_meta:
             self._start_parts()
         self.train()
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """What `for_inference()` returns is replayed from a CUDA graph where it can be."""
+        named = [*zip(INPUTS, args, strict=False), *kwargs.items()]
+        inputs = {name: value for name, value in named if name in INPUTS and isinstance(value, Tensor)}
+        lasting = not hasattr(self, "_is_replica")  # DataParallel copies the weights anew for each call.
+        if self.inference_only and lasting and 0 < len(inputs) == len(args) + len(kwargs):
+            return DGCMOutput(**self.graphs(super().__call__, inputs))
+        return super().__call__(*args, **kwargs)
+
+    def _apply(self, *args: Any, **kwargs: Any) -> Self:
+        """Every move and cast comes through here, and a graph would go on reading where the weights were."""
+        self.graphs = Graphs()
+        return super()._apply(*args, **kwargs)
 
     def forward(
         self,

@@ -41,6 +41,7 @@ def forward(_: Path) -> None:
         print(f"{name}: {size}, {counter.get_total_flops() / 2e9:.1f} G multiply-adds for 5 frames")
     for frames in (1, 5, 10):
         inputs = _inputs(frames, device)
+        fast(**inputs)  # so that on a GPU the race's warm-up records the graph
         contenders = {
             "Mask2Former with ResNet-50, float32": partial(yardstick, inputs["pixel_values"]),
             "DGCMModel, float32": partial(model, **inputs),
