@@ -1,9 +1,11 @@
 """The `dgcm-avs` command. It imports the model only once the arguments are good, so that help comes at once."""
 
 import argparse
+import gc
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 
@@ -46,12 +48,24 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Searching freshly imported libraries for garbage, and again at exit, would take over a second."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     # A polite kill then tidies up as Ctrl-C does.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        from .segment import segment
+        with _uncollected() if argv is None else nullcontext():  # Only a process of our own is ours to tune.
+            from .segment import segment
 
         return segment(arguments)
     except KeyboardInterrupt:

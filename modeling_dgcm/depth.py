@@ -15,7 +15,7 @@ from .pretrained import fetching, load_whole
 DEFAULT_DEPTH_MODEL = "depth-anything/Depth-Anything-V2-Small-hf"
 DEFAULT_DEPTH_SIZE = 518
 BATCH_SIZE = 8
-CPU_BATCH_PIXELS = 400**2  # A CPU is slower with more at once, which no longer fits its caches.
+CPU_PLANE_BYTES = 640_000  # of one channel of a batch. With larger maps a CPU takes longer for each frame.
 DISTANCE_MODELS = ("depth_pro", "glpn", "prompt_depth_anything", "zoedepth")
 
 
@@ -37,7 +37,8 @@ class DepthEstimator:
             options = {"size": {"height": size, "width": size}} if model.config.model_type == "depth_anything" else {}
             self.image_processor = AutoImageProcessor.from_pretrained(model_id, **options)
         self.model = model.to(self.device, memory_format=torch.channels_last)
-        self.batch_size = max(1, CPU_BATCH_PIXELS // size**2) if self.device.type == "cpu" else BATCH_SIZE
+        fitting = max(1, CPU_PLANE_BYTES // (size**2 * model.dtype.itemsize))
+        self.batch_size = min(BATCH_SIZE, fitting) if self.device.type == "cpu" else BATCH_SIZE
 
     def __call__(self, frames: Sequence[Any]) -> list[np.ndarray]:
         maps = []
