@@ -291,4 +291,8 @@ class DGCMModel(PreTrainedModel):
 
     def for_inference(self) -> Self:
         """A copy in the fastest form for this model's device. It takes the same inputs, but is not to train or save."""
-        return folded(self).to(fastest_dtype(self.device), memory_format=torch.channels_last)
+        fast = folded(self).to(torch.float32, memory_format=torch.channels_last)
+        # With probes, a threshold on the sound decides whole objects, and rounding must not tip it.
+        for part in [fast] if self.probes is None else fast.backbones():
+            part.to(fastest_dtype(self.device))
+        return fast

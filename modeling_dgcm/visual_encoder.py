@@ -43,7 +43,9 @@ class VisualEncoder(nn.Module):
             self.channels = list(config.pyramid_sizes)
 
     def features(self, pixels: Tensor) -> list[Tensor]:
-        return list(self.backbone(pixels).feature_maps)
+        dtype = self.backbone.dtype
+        features = self.backbone(pixels.to(dtype)).feature_maps
+        return [maps if dtype == pixels.dtype else maps.to(pixels.dtype) for maps in features]
 
     def forward(self, features: list[Tensor], pixels: Tensor) -> list[Tensor]:
         return features if self.pyramid is None else self.pyramid(features[-1], pixels)

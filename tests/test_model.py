@@ -226,6 +226,15 @@ def test_for_inference_agrees_and_leaves_the_model_alone(variant, dtype, toleran
     assert (fast.sigmoid() - exact.sigmoid()).abs().mean() < tolerance
 
 
+def test_bfloat16_does_not_change_what_probes_hear(monkeypatch):
+    monkeypatch.setattr(sys.modules[DGCMModel.__module__], "fastest_dtype", lambda _: torch.bfloat16)
+    model = tiny_model(**VARIANTS["starter with depth"])
+    fast, inputs = model.for_inference(), inputs_for(model, labels=False)
+    assert [backbone.dtype for backbone in fast.backbones()] == [torch.bfloat16] * 2
+    heard, exact = (network(**inputs).class_queries_logits for network in (fast, model))
+    torch.testing.assert_close(heard, exact, atol=0.01, rtol=0)
+
+
 def test_the_inference_form_refuses_to_be_saved(tmp_path):
     with pytest.raises(InputError, match="cannot be saved"):
         tiny_model().for_inference().for_inference().save_pretrained(tmp_path)
