@@ -161,7 +161,7 @@ def encode_ids(ids: np.ndarray) -> bytes:
 
 
 def decode_ids(file: bytes) -> np.ndarray:
-    return np.asarray(cv2.imdecode(np.frombuffer(file, np.uint8), cv2.IMREAD_UNCHANGED))
+    return np.array(Image.open(io.BytesIO(file)))
 
 
 def encode_depth(depth: np.ndarray) -> bytes:
@@ -172,7 +172,8 @@ def encode_depth(depth: np.ndarray) -> bytes:
 
 
 def decode_depth(file: bytes) -> np.ndarray:
-    return np.divide(decode_ids(file), DEPTH_LEVELS, dtype=np.float32)
+    levels = np.asarray(cv2.imdecode(np.frombuffer(file, np.uint8), cv2.IMREAD_UNCHANGED))
+    return np.divide(levels, DEPTH_LEVELS, dtype=np.float32)
 
 
 def _encode_sound(waveform: np.ndarray) -> dict[str, Any]:

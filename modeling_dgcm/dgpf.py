@@ -2,7 +2,6 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from .configuration_dgcm import DGCMConfig
 from .layers import resize, sine_positions, to_maps, to_tokens
@@ -14,6 +13,25 @@ POOL_SIZES = (1, 2, 3, 6)
 def shares(total: int, parts: int) -> list[int]:
     """`total` split as evenly as whole numbers allow."""
     return [(total + index) // parts for index in range(parts)]
+
+
+def pooled(maps: Tensor) -> list[Tensor]:
+    """`adaptive_avg_pool2d` of [N, C, h, w] to each of `POOL_SIZES`, as matrix products.
+
+    They read the map once, and unlike that function they work on Apple's GPUs where the cells do not divide it.
+    """
+    count, channels, height, width = maps.shape
+    index = torch.cat([torch.arange(cells, device=maps.device) for cells in POOL_SIZES])[:, None]
+    cells = torch.cat([torch.full((cells, 1), cells, device=maps.device) for cells in POOL_SIZES])
+
+    def means(length: int) -> Tensor:
+        ahead = torch.arange(length, device=maps.device) * cells - index * length
+        inside = (ahead > -cells) & (ahead < length)
+        return (inside / inside.sum(1, keepdim=True)).to(maps.dtype)
+
+    rows = means(height) @ to_tokens(maps).reshape(count, height, width * channels)
+    grid = (means(width) @ rows.unflatten(-1, (width, channels))).permute(0, 3, 1, 2)
+    return [band.split(POOL_SIZES, 3)[size] for size, band in enumerate(grid.split(POOL_SIZES, 2))]
 
 
 class FeatureCalibrator(nn.Module):
@@ -33,9 +51,9 @@ class FeatureCalibrator(nn.Module):
         products = keys @ torch.addcmul(queries, queries, texture).flatten(2)
         # Resizing is linear, so the layout meets the keys while it is still a few cells.
         parts = keys.split(shares(keys.shape[-1], len(POOL_SIZES)), -1)
-        for branch, cells, part in zip(self.layouts, POOL_SIZES, parts, strict=True):
-            layout = part @ branch(F.adaptive_avg_pool2d(values, cells)).flatten(2)
-            products = products + resize(layout.float().unflatten(-1, (cells, cells)), values.shape[-2:]).flatten(2)
+        for branch, small, part in zip(self.layouts, pooled(values), parts, strict=True):
+            layout = (part @ branch(small).flatten(2)).float().unflatten(-1, small.shape[-2:])
+            products = products + resize(layout, values.shape[-2:]).flatten(2)
         return products
 
 

@@ -18,7 +18,7 @@ from .configuration_dgcm import DGCMConfig, label_keys
 from .dadm import DepthAwareModulator
 from .dgpf import ProgressiveFusion
 from .errors import InputError
-from .graphs import Graphs
+from .graphs import Graphs, replayed
 from .inference import fastest_dtype, folded
 from .loss import matching_loss
 from .pipeline_dgcm import DGCMPipeline  # noqa: F401 (imported so that a saved model carries its code)
@@ -29,7 +29,6 @@ from .query_decoder import QueryDecoder
 from .spectrogram import spectrogram_network
 from .visual_encoder import VisualEncoder
 
-INPUTS = ("pixel_values", "depth_values", "input_features")
 # Parameters with one block of rows for each label, in a model with probes.
 LABEL_ROWS = (
     "decoder.queries.",
@@ -61,6 +60,7 @@ class DGCMModel(PreTrainedModel):
     _auto_class = "AutoModel"
     _supports_sdpa = True
     inference_only = False
+    graphs: Graphs | None = None
 
     def __init__(self, config: DGCMConfig) -> None:
         super().__init__(config)
@@ -87,26 +87,17 @@ class DGCMModel(PreTrainedModel):
         self.pixel_decoder = PixelDecoder(config, channels)
         self.fusion = ProgressiveFusion(config, channels[0], audio_size)
         self.decoder = QueryDecoder(config, audio_size)
-        self.graphs = Graphs()
         self.post_init()
         if not next(self.parameters()).is_meta:
             self._start_parts()
         self.train()
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """What `for_inference()` returns is replayed from a CUDA graph where it can be."""
-        named = [*zip(INPUTS, args, strict=False), *kwargs.items()]
-        inputs = {name: value for name, value in named if name in INPUTS and isinstance(value, Tensor)}
-        lasting = not hasattr(self, "_is_replica")  # DataParallel copies the weights anew for each call.
-        if self.inference_only and lasting and 0 < len(inputs) == len(args) + len(kwargs):
-            return DGCMOutput(**self.graphs(super().__call__, inputs))
-        return super().__call__(*args, **kwargs)
-
     def _apply(self, *args: Any, **kwargs: Any) -> Self:
-        """Every move and cast comes through here, and a graph would go on reading where the weights were."""
-        self.graphs = Graphs()
+        """Moving or casting the model lets go of the memory that its graphs hold."""
+        self.graphs = self.graphs and Graphs()
         return super()._apply(*args, **kwargs)
 
+    @replayed
     def forward(
         self,
         pixel_values: Tensor,
@@ -137,11 +128,11 @@ class DGCMModel(PreTrainedModel):
         """
         self._check_inputs(pixel_values, depth_values, input_features if audio_embeddings is None else audio_embeddings)
         pixel_values = self._as_maps(pixel_values)
-        visual_features = visual_features or self.visual_encoder.features(pixel_values)
+        visual_features = self._features(self.visual_encoder, pixel_values, visual_features)
         visual = depth = self.visual_encoder(visual_features, pixel_values)
         if self.config.use_depth:
             encoder, depth_values = self.depth_encoder or self.visual_encoder, self._as_maps(depth_values)
-            depth = encoder(depth_features or encoder.features(depth_values), depth_values)
+            depth = encoder(self._features(encoder, depth_values, depth_features), depth_values)
         audio = audio_embeddings
         if audio is None and self.audio_encoder is not None:
             audio = self.audio_encoder(input_features.to(pixel_values.dtype))  # type: ignore[union-attr]
@@ -184,6 +175,11 @@ class DGCMModel(PreTrainedModel):
 
     def _as_maps(self, images: Any) -> Tensor:
         return images.to(self.decoder.norm.weight.dtype, memory_format=torch.channels_last)
+
+    def _features(self, encoder: VisualEncoder, images: Tensor, stored: list[Tensor] | None) -> list[Tensor]:
+        features = stored or encoder.features(images)
+        # In the result of `for_inference()`, the backbone may be less precise than the rest.
+        return [maps.to(images.dtype) for maps in features] if self.inference_only else features
 
     def _check_inputs(self, pixels: Tensor, depth: Tensor | None, audio: Tensor | None) -> None:
         needed = {"depth_values": (self.config.use_depth, depth), "input_features": (self.audio_encoder, audio)}
@@ -289,10 +285,14 @@ class DGCMModel(PreTrainedModel):
         model.load_state_dict(state)
         return model.to(self.device).train(self.training)
 
-    def for_inference(self) -> Self:
-        """A copy in the fastest form for this model's device. It takes the same inputs, but is not to train or save."""
+    def for_inference(self, cuda_graphs: bool = True) -> Self:
+        """A copy in the fastest form for this model's device. It takes the same inputs, but is not to train or save.
+
+        With `cuda_graphs`, calls on a CUDA GPU that repeat a shape are replayed from a recording.
+        """
         fast = folded(self).to(torch.float32, memory_format=torch.channels_last)
         # With probes, a threshold on the sound decides whole objects, and rounding must not tip it.
         for part in [fast] if self.probes is None else fast.backbones():
             part.to(fastest_dtype(self.device))
+        fast.graphs = Graphs() if cuda_graphs else None
         return fast

@@ -43,9 +43,9 @@ class VisualEncoder(nn.Module):
             self.channels = list(config.pyramid_sizes)
 
     def features(self, pixels: Tensor) -> list[Tensor]:
-        dtype = self.backbone.dtype
-        features = self.backbone(pixels.to(dtype)).feature_maps
-        return [maps if dtype == pixels.dtype else maps.to(pixels.dtype) for maps in features]
+        # Not `backbone.dtype`, which fails in DataParallel's replicas.
+        first = next(part for part in self.backbone.modules() if isinstance(part, nn.Conv2d | nn.Linear))
+        return list(self.backbone(pixels.to(first.weight.dtype)).feature_maps)
 
     def forward(self, features: list[Tensor], pixels: Tensor) -> list[Tensor]:
         return features if self.pyramid is None else self.pyramid(features[-1], pixels)

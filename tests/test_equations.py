@@ -8,7 +8,7 @@ from transformers import Mask2FormerConfig
 from transformers.models.mask2former import modeling_mask2former as stock
 
 from modeling_dgcm.dadm import DepthAwareModulator, aggregate
-from modeling_dgcm.dgpf import DepthBridge
+from modeling_dgcm.dgpf import POOL_SIZES, DepthBridge, pooled
 from modeling_dgcm.layers import sine_positions
 from modeling_dgcm.loss import matching_loss
 from modeling_dgcm.pixel_decoder import PixelDecoder
@@ -74,9 +74,9 @@ def test_bridge_is_equations_7_and_8(use_calibrator):
     k_a, v_a = bridge.key(sound + bridge.audio_position.weight), bridge.audio_value(sound)
     if use_calibrator:
         texture = torch.cat([convolution(v_d) for convolution in bridge.calibrator.textures], 1)
-        pooled = [F.adaptive_avg_pool2d(v_d, s) for s in (1, 2, 3, 6)]
+        small = [F.adaptive_avg_pool2d(v_d, s) for s in (1, 2, 3, 6)]
         layout = [
-            F.interpolate(r(p), (h, w), mode="bilinear") for r, p in zip(bridge.calibrator.layouts, pooled, strict=True)
+            F.interpolate(r(p), (h, w), mode="bilinear") for r, p in zip(bridge.calibrator.layouts, small, strict=True)
         ]
         q_d = q_d + q_d * texture + torch.cat(layout, 1)
     q_d, v_d = (maps.reshape(t, heads, c // heads, h * w).mT for maps in (q_d, v_d))
@@ -86,6 +86,12 @@ def test_bridge_is_equations_7_and_8(use_calibrator):
     eq_8 = bridge.audio_output((scores.mT.softmax(3) @ v_d).reshape(t, c)) + f_a
 
     torch.testing.assert_close(bridge(f_d, f_a), (eq_7, eq_8), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (2, 5), (6, 12), (56, 56), (49, 84)])
+def test_pooling_is_pytorchs_adaptive_one(size):
+    maps = torch.randn(2, 3, *size)
+    torch.testing.assert_close(pooled(maps), [F.adaptive_avg_pool2d(maps, cells) for cells in POOL_SIZES])
 
 
 def test_fusion_sums_between_its_two_bridges():

@@ -1,6 +1,8 @@
 """Replay from CUDA graphs: on a GPU if there is one, and always on a stand-in that records the CPU's operations."""
 
 import copy
+import itertools
+import weakref
 from contextlib import contextmanager, nullcontext
 from unittest.mock import MagicMock
 
@@ -50,6 +52,8 @@ def recording(graph, *_, **__):
 def device(request, monkeypatch):
     if request.param == "cpu":
         stand_in = MagicMock(CUDAGraph=RecordedOperations, graph=recording, stream=nullcontext, device=nullcontext)
+        stand_in.Stream.side_effect = itertools.cycle(range(graphs.STREAMS))
+        monkeypatch.setattr(graphs, "_RECORDERS", weakref.WeakSet())
         stand_in.is_current_stream_capturing.return_value = False
         monkeypatch.setattr(graphs, "cuda", stand_in)
         monkeypatch.setattr(graphs, "DEVICE_TYPE", "cpu")
@@ -64,7 +68,8 @@ def random_inputs(model, frames=3):
 
 
 def assert_as_without_graphs(model, inputs, outputs):
-    torch.testing.assert_close(dict(outputs), dict(model.forward(**inputs)), atol=1e-2, rtol=1e-2)
+    """A copy has no recording yet."""
+    torch.testing.assert_close(dict(outputs), dict(copy.deepcopy(model)(**inputs)), atol=1e-2, rtol=1e-2)
 
 
 @pytest.mark.filterwarnings("error:The model runs without")
@@ -72,7 +77,7 @@ def assert_as_without_graphs(model, inputs, outputs):
 def test_replayed_results_follow_the_inputs_and_outlive_later_calls(variant, device):
     model = tiny_model(**VARIANTS[variant]).to(device).for_inference()
     calls = []
-    for number, frames in enumerate([3, 3, 2, 3, 2, 2, 3]):
+    for number, frames in enumerate([3, 3, 2, 3, 2, 2, 3, 3, 2]):
         with torch.inference_mode(number % 2 == 1):
             inputs = random_inputs(model, frames)
             calls.append((inputs, model(**inputs)))
@@ -81,15 +86,38 @@ def test_replayed_results_follow_the_inputs_and_outlive_later_calls(variant, dev
         assert_as_without_graphs(model, inputs, outputs)
 
 
-def test_positional_inputs_are_replayed_and_wrong_ones_are_still_named(device):
-    model = tiny_model().to(device).for_inference()
-    inputs = random_inputs(model)
-    for _ in range(2):
-        outputs = model(*(inputs[name] for name in ("pixel_values", "depth_values", "input_features")))
-        with pytest.raises(InputError, match="needs depth_values"):
+def test_positional_inputs_and_the_models_own_hooks_work_in_a_replay(device):
+    model = tiny_model(use_depth=False).to(device).for_inference()
+    inputs, hooked = random_inputs(model), []
+    model.register_forward_hook(lambda _, args, outputs: hooked.append(len(args)))
+    for _ in range(3):
+        outputs = model(inputs["pixel_values"], None, inputs["input_features"])
+        with pytest.raises(InputError, match="needs input_features"):
             model(inputs["pixel_values"])
-    assert len(model.graphs.recorded) == 1
+    assert len(model.graphs.recorded) == 1 and hooked == [3] * 3
     assert_as_without_graphs(model, inputs, outputs)
+
+
+def test_a_changed_setting_or_a_cast_part_is_not_replayed_as_it_was(device):
+    model = tiny_model(**VARIANTS["starter"]).to(device).for_inference()
+    inputs = random_inputs(model)
+    for _ in range(3):
+        model(**inputs)
+    model.config.cohesion = 50
+    assert_as_without_graphs(model, inputs, model(**inputs))
+    assert model.graphs.recorded
+    model.visual_encoder.backbone.double().float()
+    model(**inputs)
+    assert len(model.graphs.recorded) == 1 and next(iter(model.graphs.recorded))[0] == 50
+
+
+@pytest.mark.parametrize("device", ["cpu"], indirect=True)
+def test_two_models_never_record_on_one_stream(device):
+    graphs.cuda.Stream.side_effect = [5, 5, 6]
+    models = [tiny_model().for_inference() for _ in range(2)]
+    for model in models * 2:
+        model(**random_inputs(model, 1))
+    assert [model.graphs.stream for model in models] == [5, 6]
 
 
 def test_graphs_are_limited_and_do_not_survive_a_cast_or_a_copy(device, monkeypatch):
@@ -100,6 +128,7 @@ def test_graphs_are_limited_and_do_not_survive_a_cast_or_a_copy(device, monkeypa
     assert len(model.graphs.recorded) == 1
     assert not copy.deepcopy(model).graphs.recorded
     assert not model.float().graphs.recorded
+    assert model.for_inference(cuda_graphs=False).graphs is None
 
 
 def test_gradients_and_losses_need_no_graph(device):

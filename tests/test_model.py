@@ -233,6 +233,30 @@ def test_bfloat16_does_not_change_what_probes_hear(monkeypatch):
     assert [backbone.dtype for backbone in fast.backbones()] == [torch.bfloat16] * 2
     heard, exact = (network(**inputs).class_queries_logits for network in (fast, model))
     torch.testing.assert_close(heard, exact, atol=0.01, rtol=0)
+    stored = fast.visual_encoder.features(inputs["pixel_values"])
+    torch.testing.assert_close(fast(**inputs, visual_features=stored).class_queries_logits, heard, atol=0.01, rtol=0)
+
+
+@pytest.mark.parametrize("variant", ["full", "starter"])
+def test_a_replica_of_data_parallel_runs(variant, monkeypatch):
+    replication = sys.modules["torch.nn.parallel.replicate"]
+    monkeypatch.setattr(replication, "_get_device_index", lambda device, *_: device)
+    monkeypatch.setattr(replication, "_broadcast_coalesced_reshape", lambda some, *_, **__: [[t + 0 for t in some]])
+    model = tiny_model(**VARIANTS[variant])
+    inputs = inputs_for(model, labels=False)
+    expected = dict(model(**inputs))
+    torch.testing.assert_close(dict(replication.replicate(model, [0])[0](**inputs)), expected)
+
+
+@pytest.mark.parametrize("variant", ["full", "PVTv2", "starter with depth"])
+def test_training_under_autocast_gives_about_the_same_loss(variant):
+    model = tiny_model(**VARIANTS[variant], train_num_points=0)
+    inputs = inputs_for(model, frames=2)
+    with torch.autocast("cpu", torch.bfloat16):
+        loss = model(**inputs).loss
+    loss.backward()
+    assert loss.item() == pytest.approx(model(**inputs).loss.item(), rel=0.05)
+    assert all(p.grad.isfinite().all() for p in model.parameters() if p.requires_grad)
 
 
 def test_the_inference_form_refuses_to_be_saved(tmp_path):
