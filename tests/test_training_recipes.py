@@ -2,10 +2,12 @@ import re
 from pathlib import Path
 
 import pytest
+import torch
 from tiny import tiny_model
 
 from datasets_scripts.schema import DataInfo
 from modeling_dgcm.errors import InputError
+from modeling_dgcm.training import loop
 from modeling_dgcm.training.build import build_model
 from modeling_dgcm.training.optimizer import build_optimizer, set_learning_rate
 from modeling_dgcm.training.recipe import load_recipe, recipe_names
@@ -100,3 +102,19 @@ def test_rates_follow_the_schedule_and_the_longest_prefix():
     assert groups[model.decoder.queries.weight] == (2, 0)
     assert groups[model.decoder.norm.weight] == pytest.approx((3, 0))
     assert not any(parameter in groups for parameter in model.audio_encoder.parameters())
+
+
+@pytest.mark.parametrize(
+    ("overrides", "launcher", "native", "expected"),
+    [
+        ([], "no", torch.bfloat16, "bf16"),
+        ([], "no", torch.float32, "no"),
+        ([], "fp16", torch.bfloat16, None),
+        (["mixed_precision=no"], "fp16", torch.bfloat16, "no"),
+        (["mixed_precision=null"], "no", torch.bfloat16, None),
+    ],
+)
+def test_paper_recipes_train_in_bfloat16_where_it_is_native(overrides, launcher, native, expected, monkeypatch):
+    monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", launcher)
+    monkeypatch.setattr(loop, "fastest_dtype", lambda _: native)
+    assert loop.choose_precision(load_recipe("s4-r50", overrides)) == expected

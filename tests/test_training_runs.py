@@ -87,6 +87,9 @@ def test_one_clip_without_depth_or_validation_trains_in_bfloat16_with_a_tracker(
 def test_an_existing_run_is_never_overwritten(data, run, tmp_path):
     before = snapshot(run)
     assert train(short_recipe(FROZEN, workers=3), data, run).step == 2
+    assert train(short_recipe(FROZEN, mixed_precision="auto"), data, run).step == 2
+    with pytest.raises(InputError, match="mixed_precision was None and is now no"):
+        train(short_recipe(FROZEN, mixed_precision="no"), data, run)
     with pytest.raises(InputError, match=r"seed was 0 and is now 1.*--accept-changes"):
         train(short_recipe(FROZEN, seed=1), data, run)
     with pytest.raises(InputError, match="model was"):

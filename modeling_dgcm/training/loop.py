@@ -2,6 +2,7 @@
 
 import copy
 import math
+import os
 import shutil
 from contextlib import ExitStack, nullcontext
 from datetime import timedelta
@@ -41,13 +42,19 @@ class DivergedError(InputError):
     """The loss or its gradient is no longer finite."""
 
 
+def choose_precision(recipe: Recipe) -> str | None:
+    """None leaves it to the launcher. That says "no" by default, so `auto` yields only to its other values."""
+    if recipe.mixed_precision != "auto":
+        return recipe.mixed_precision
+    if os.environ.get("ACCELERATE_MIXED_PRECISION", "no") != "no":
+        return None
+    return "bf16" if fastest_dtype(pick_device()) == torch.bfloat16 else "no"
+
+
 def make_accelerator(recipe: Recipe, output_dir: Path) -> Accelerator:
     check_trackers(recipe.trackers)
-    precision = recipe.mixed_precision
-    if precision == "auto":
-        precision = "bf16" if fastest_dtype(pick_device()) == torch.bfloat16 else "no"
     return Accelerator(
-        mixed_precision=precision,
+        mixed_precision=choose_precision(recipe),
         gradient_accumulation_steps=1,  # each micro-batch's loss is already its part of the step's
         log_with=list(recipe.trackers) or None,
         project_dir=RunFolder(output_dir).training,

@@ -95,6 +95,8 @@ class RunFolder:
         if version > FORMAT_VERSION:
             raise InputError(f"{self.path} has run format {version}; this release reads {FORMAT_VERSION}. Upgrade it.")
         changed = [key for key in settings if key not in INCIDENTAL and settings[key] != old.get(key)]
+        if {settings["mixed_precision"], old.get("mixed_precision")} == {None, "auto"}:  # Both go by the machine.
+            changed.remove("mixed_precision")
         fixed = any(key in FIXED for key in changed)
         if fixed or (changed and not accept_changes):
             changes = "; ".join(f"{key} was {old.get(key)} and is now {settings[key]}" for key in changed)

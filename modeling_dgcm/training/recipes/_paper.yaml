@@ -21,6 +21,7 @@ lr_multipliers:
 decay_power: 0.9
 weight_decay: 0.05
 max_grad_norm: 0.01
+mixed_precision: auto  # COMBO uses it on AVSS only
 
 eval_every: 5000
 save_every: 1000

@@ -2,4 +2,3 @@ extends: _paper
 augment:
   scales: [1.0]
   center_crop: true
-mixed_precision: auto
