@@ -1,9 +1,9 @@
 """A clip, and the row of a `datasets` table that holds it. Every source is written to this one schema."""
 
 import io
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from itertools import groupby
 from typing import Any
 
 import cv2
@@ -46,7 +46,7 @@ class Packed(Sequence[Any]):
     """Image files that are decoded when first asked for. Item i is `decode(files[order[i]])`."""
 
     def __init__(
-        self, files: Sequence[bytes | None], decode: Callable[[bytes], Any], order: Sequence[int] | None = None
+        self, files: Sequence[bytes | None], decode: Callable[..., Any], order: Sequence[int] | None = None
     ) -> None:
         self.files, self.decode = files, decode
         self.order = range(len(files)) if order is None else order
@@ -63,6 +63,16 @@ class Packed(Sequence[Any]):
             file = self.files[number]
             self._decoded[number] = None if file is None else self.decode(file)
         return self._decoded[number]
+
+
+def passing(items: Sequence[Any], indices: Iterable[int], **options: Any) -> Iterator[Any]:
+    """Some items in turn. `Packed` ones are decoded with `options` and not kept, so that their memory is used again."""
+    if not isinstance(items, Packed):
+        yield from (items[index] for index in indices)
+        return
+    for number, showings in groupby(items.order[index] for index in indices):
+        item = items.decode(items.files[number], **options)
+        yield from (item for _ in showings)
 
 
 @dataclass
@@ -86,13 +96,6 @@ class Clip:
         keys = self.frames.order if isinstance(self.frames, Packed) else [id(frame) for frame in self.frames]
         numbers: dict[int, int] = {}
         return [numbers.setdefault(key, len(numbers)) for key in keys]
-
-    def labelled_frames(self, least: int) -> list[Image.Image]:
-        """Large JPEG files come reduced, which decodes faster, but with sides of at least `least` pixels."""
-        frames = self.frames
-        if isinstance(frames, Packed):
-            frames = Packed(frames.files, partial(decode_picture, least=least), frames.order)
-        return [frames[index] for index in self.labelled]
 
     def times(self, extractor: DGCMFeatureExtractor) -> list[float]:
         """The times at which `extractor` listens for the labelled frames."""
@@ -144,6 +147,7 @@ def encode_picture(picture: Image.Image, jpeg_quality: int | None = None) -> byt
 
 
 def decode_picture(file: bytes, least: int | None = None) -> Image.Image:
+    """With `least`, a large JPEG file comes reduced, which decodes faster, but with sides of at least that length."""
     picture = Image.open(io.BytesIO(file))
     if least:
         picture.draft(None, (least, least))

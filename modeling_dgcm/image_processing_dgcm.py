@@ -132,8 +132,9 @@ class DGCMImageProcessor(BaseImageProcessor):
         size = pixels.shape[-2:]
         data: dict[str, Any] = {"pixel_values": pixels}
         if depth is not None:
-            planes = (_plane(one, "depth", size, mode="bilinear", antialias=True) for one in depth)
-            data["depth_values"] = torch.stack([scale_to_unit(one[None]) for one in planes])
+            data["depth_values"] = torch.empty(len(depth), 1, *size, dtype=torch.float32)
+            for place, one in zip(data["depth_values"], depth, strict=True):
+                place.copy_(scale_to_unit(_plane(one, "depth", size, mode="bilinear", antialias=True)))
         if segmentation_maps is not None:
             targets = []
             for ids in (_plane(one, "segmentation", size, mode="nearest-exact") for one in segmentation_maps):

@@ -49,7 +49,7 @@ def test_large_jpegs_decode_reduced_and_give_the_same_batch(tmp_path):
     for name, quality in {"png": None, "jpeg": 95}.items():
         write_split(tmp_path / name, "train", [wide], schema.DataInfo(LABELS, depth_model="any"), quality)
     png, jpeg = (open_split(tmp_path / name, "train") for name in ("png", "jpeg"))
-    assert [frame.size for frame in jpeg[0].labelled_frames(100)] == [(180, 120)]
+    assert [frame.size for frame in schema.passing(jpeg[0].frames, jpeg[0].labelled, least=100)] == [(180, 120)]
     exact, reduced = (normalised(batches(clips, *EVERYTHING, batch_size=4)[0]) for clips in (png, jpeg))
     assert (exact["pixel_values"] - reduced["pixel_values"]).abs().mean() < 0.03
     assert_identical(exact["mask_labels"], reduced["mask_labels"])
@@ -146,3 +146,11 @@ def test_a_cut_is_pils_resize_of_the_same_box(scale):
     ids = picture[..., 0].copy()
     expected = Image.fromarray(ids).resize(geometry.size[::-1], Image.Resampling.NEAREST, box)
     assert (geometry.cut(ids) == np.asarray(expected)).mean() > 0.9
+
+
+def test_a_still_picture_is_decoded_once_for_all_its_frames_in_a_row():
+    decoded = []
+    files = schema.Packed([b"a", b"b"], lambda file: decoded.append(file) or file.upper(), [0, 0, 0, 1, 0])
+    assert list(schema.passing(files, [0, 2, 3, 4])) == [b"A", b"A", b"B", b"A"]
+    assert decoded == [b"a", b"b", b"a"]
+    assert list(schema.passing("xyz", [2, 0])) == ["z", "x"]

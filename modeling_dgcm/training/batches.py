@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 from functools import lru_cache
+from itertools import chain
 from typing import Any, Protocol
 
 import numpy as np
 import torch
 
-from datasets_scripts.schema import UNLABELLED, Clip
+from datasets_scripts.schema import UNLABELLED, Clip, passing
 from datasets_scripts.store import ClipDataset
 
 from ..evaluation.listening import stranger
@@ -54,23 +55,24 @@ class ClipBatches:
 
     def _images(self, clip: Clip, negative: bool, rng: np.random.Generator) -> dict[str, Any]:
         settings, sizing = self.recipe.augment, self.processor.image_processor
-        frames = clip.labelled_frames(round(sizing.image_size * max(settings.scales)))
-        width, height = frames[0].size
+        frames = passing(clip.frames, clip.labelled, least=round(sizing.image_size * max(settings.scales)))
+        first = next(frames)
+        width, height = first.size
         canvas = sizing.input_size(sizing.image_size, sizing.image_size)
         cover = max(canvas[0] / height, canvas[1] / width)
         size = (height * cover, width * cover) if settings.center_crop else sizing.input_size(height, width)
         geometry = Geometry.draw(settings, size, canvas, rng)
 
-        pictures = [geometry.cut(np.array(frame)) for frame in frames]
+        pictures = [geometry.cut(np.array(frame)) for frame in chain([first], frames)]
         if settings.color:
             pictures = [jitter_color(image, rng) for image in pictures]
-        masks = [geometry.cut(mask) for mask in clip.masks]
+        masks = [geometry.cut(mask) for mask in passing(clip.masks, range(len(clip.masks)))]
         images = {
             "frames": [geometry.pad(image, PADDING_GREY) for image in pictures],
             "segmentation_maps": [geometry.pad(np.zeros_like(m) if negative else m, UNLABELLED) for m in masks],
         }
         if self.processor.use_depth and clip.depth is not None:
-            maps = [geometry.cut(clip.depth[index]) for index in clip.labelled]
+            maps = [geometry.cut(depth) for depth in passing(clip.depth, clip.labelled)]
             # The processor stretches each map to 0..1, which padding must not disturb.
             images["depth"] = [geometry.pad(depth, float(depth.min())) for depth in maps]
         return images
