@@ -19,7 +19,7 @@ STREAMS = 32  # PyTorch hands out these in turn
 Forward = TypeVar("Forward", bound=Callable[..., Any])
 
 # A process records one graph at a time, and a graph's tensors serve one caller at a time.
-_LOCK = threading.Lock()
+_LOCK = threading.RLock()
 _RECORDERS: "weakref.WeakSet[Graphs]" = weakref.WeakSet()
 
 

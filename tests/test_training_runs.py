@@ -84,7 +84,9 @@ def test_one_clip_without_depth_or_validation_trains_in_bfloat16_with_a_tracker(
     assert [(image.step, image.height, image.width) for image in events.Images("samples")] == [(2, 3 * 192, 192)]
 
 
-def test_an_existing_run_is_never_overwritten(data, run, tmp_path):
+def test_an_existing_run_is_never_overwritten(data, run, tmp_path, monkeypatch):
+    # Accelerate allows a process only one precision.
+    monkeypatch.setattr("modeling_dgcm.training.loop.fastest_dtype", lambda _: torch.float32)
     before = snapshot(run)
     assert train(short_recipe(FROZEN, workers=3), data, run).step == 2
     assert train(short_recipe(FROZEN, mixed_precision="auto"), data, run).step == 2
