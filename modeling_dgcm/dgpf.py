@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from .configuration_dgcm import DGCMConfig
-from .layers import resize, sine_positions, to_maps, to_tokens
+from .layers import cell_means, resize, sine_positions, to_maps, to_tokens
 
 KERNEL_SIZES = (3, 5, 7)
 POOL_SIZES = (1, 2, 3, 6)
@@ -16,21 +16,10 @@ def shares(total: int, parts: int) -> list[int]:
 
 
 def pooled(maps: Tensor) -> list[Tensor]:
-    """`adaptive_avg_pool2d` of [N, C, h, w] to each of `POOL_SIZES`, as matrix products.
-
-    They read the map once, and unlike that function they work on Apple's GPUs where the cells do not divide it.
-    """
+    """`average_pool` of [N, C, h, w] to each of `POOL_SIZES`, in one pass over a channels-last map."""
     count, channels, height, width = maps.shape
-    index = torch.cat([torch.arange(cells, device=maps.device) for cells in POOL_SIZES])[:, None]
-    cells = torch.cat([torch.full((cells, 1), cells, device=maps.device) for cells in POOL_SIZES])
-
-    def means(length: int) -> Tensor:
-        ahead = torch.arange(length, device=maps.device) * cells - index * length
-        inside = (ahead > -cells) & (ahead < length)
-        return (inside / inside.sum(1, keepdim=True)).to(maps.dtype)
-
-    rows = means(height) @ to_tokens(maps).reshape(count, height, width * channels)
-    grid = (means(width) @ rows.unflatten(-1, (width, channels))).permute(0, 3, 1, 2)
+    rows = cell_means(height, POOL_SIZES, maps) @ to_tokens(maps).reshape(count, height, width * channels)
+    grid = (cell_means(width, POOL_SIZES, maps) @ rows.unflatten(-1, (width, channels))).permute(0, 3, 1, 2)
     return [band.split(POOL_SIZES, 3)[size] for size, band in enumerate(grid.split(POOL_SIZES, 2))]
 
 

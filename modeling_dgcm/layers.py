@@ -17,6 +17,24 @@ def resize(maps: Tensor, size: tuple[int, ...]) -> Tensor:
     return F.interpolate(maps, size=tuple(size), mode="bilinear", align_corners=False)
 
 
+def cell_means(length: int, counts: Sequence[int], like: Tensor) -> Tensor:
+    """[sum(counts), length]: the matrix that averages an axis into each number of cells, as adaptive pooling does.
+
+    PyTorch's own refuses to run on Apple's GPUs unless the cells divide the axis.
+    """
+    index = torch.cat([torch.arange(count, device=like.device) for count in counts])[:, None]
+    cells = torch.cat([torch.full((count, 1), count, device=like.device) for count in counts])
+    ahead = torch.arange(length, device=like.device) * cells - index * length
+    inside = (ahead > -cells) & (ahead < length)
+    return (inside / inside.sum(1, keepdim=True)).to(like.dtype)
+
+
+def average_pool(maps: Tensor, size: Sequence[int]) -> Tensor:
+    """`adaptive_avg_pool2d` of [..., h, w], on any device."""
+    rows, columns = (cell_means(length, [count], maps) for length, count in zip(maps.shape[-2:], size, strict=True))
+    return rows @ maps @ columns.T
+
+
 def to_tokens(maps: Tensor) -> Tensor:
     """[N, C, h, w] to [N, h * w, C]; free for channels-last maps."""
     return maps.flatten(2).transpose(1, 2)

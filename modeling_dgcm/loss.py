@@ -17,7 +17,7 @@ from transformers.models.mask2former.modeling_mask2former import (
 
 from .configuration_dgcm import DGCMConfig
 from .errors import InputError
-from .layers import resize
+from .layers import average_pool, resize
 from .query_decoder import Prediction
 
 OVERSAMPLING = 3
@@ -38,7 +38,7 @@ def match(
             continue
         masks = torch.cat([prediction.masks[frame] for prediction in predictions]).float()
         classes = torch.cat([prediction.classes[frame] for prediction in predictions]).float()
-        targets = F.adaptive_avg_pool2d(targets.float(), (masks.shape[1], masks.shape[2])).flatten(1)
+        targets = average_pool(targets.float(), masks.shape[1:]).flatten(1)
         masks = masks.flatten(1)
         cross_entropy = F.softplus(masks).mean(1, keepdim=True) - masks @ targets.T / masks.shape[1]
         costs.append(

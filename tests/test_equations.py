@@ -9,7 +9,7 @@ from transformers.models.mask2former import modeling_mask2former as stock
 
 from modeling_dgcm.dadm import DepthAwareModulator, aggregate
 from modeling_dgcm.dgpf import POOL_SIZES, DepthBridge, pooled
-from modeling_dgcm.layers import sine_positions
+from modeling_dgcm.layers import average_pool, sine_positions
 from modeling_dgcm.loss import matching_loss
 from modeling_dgcm.pixel_decoder import PixelDecoder
 from modeling_dgcm.query_decoder import Prediction, QueryDecoder
@@ -92,6 +92,7 @@ def test_bridge_is_equations_7_and_8(use_calibrator):
 def test_pooling_is_pytorchs_adaptive_one(size):
     maps = torch.randn(2, 3, *size)
     torch.testing.assert_close(pooled(maps), [F.adaptive_avg_pool2d(maps, cells) for cells in POOL_SIZES])
+    torch.testing.assert_close(average_pool(maps, (5, 7)), F.adaptive_avg_pool2d(maps, (5, 7)))
 
 
 def test_fusion_sums_between_its_two_bridges():

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from ..layers import average_pool
 from ..probes import hearing_loss, hearing_targets
 from ..spectrogram import SpectrogramProbe, as_power, pooled
 
@@ -34,7 +35,7 @@ def draw_pairs(spectrograms: Sequence[Tensor], heard: Tensor, count: int) -> tup
 def whereabouts(power: Tensor, labels: Tensor, size: Sequence[int]) -> Tensor:
     """[N, K, *size] in 0..1: the cells in which a label's window is loud, and louder than the other."""
     shows = (power > power.flip(0)) & (power > AUDIBLE * power.amax((-2, -1), keepdim=True))
-    shares = F.adaptive_avg_pool2d(shows.flatten(0, 1).float(), (size[0], size[1])).unflatten(0, (2, -1))
+    shares = average_pool(shows.float(), size)
     return ((4 * shares).clamp_max(1) * labels[..., None, None]).amax(0)
 
 
